@@ -1,0 +1,3 @@
+from numapin.cli.main import main
+
+raise SystemExit(main())

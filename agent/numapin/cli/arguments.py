@@ -1,0 +1,103 @@
+"""Options that several commands share."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numapin.cli import output
+from numapin.formats.documents import Field, Source
+from numapin.formats.request import CHOICES, overlay, read_requests
+from numapin.host.tree import LIVE, Tree, open_snapshot
+from numapin.model.config import Config
+from numapin.model.errors import BadInput
+from numapin.model.request import Request
+from numapin.usecases.site import Site
+
+T = TypeVar("T")
+
+# Each flag, the request file's key that it stands for, its value, and its help.
+SINGLE = (
+    ("cpus", "N", "whole CPUs are exclusive; 500m or 1.5 is a quota on the shared pool"),
+    ("memory", "SIZE", "such as 4Gi"),
+    *((key, "WORD", " | ".join(choices)) for key, choices in CHOICES.items()),
+)
+REPEATED = (
+    ("hugepages", "hugepages", "PAGE=SIZE", "such as 1Gi=8Gi"),
+    ("vf", "vfs", "PF=N", "VFs of a PF, or of a pool of the config"),
+    ("device", "devices", "POOL=N", "devices of a pool of the config"),
+    ("near", "near", "DEVICE", "align with an interface or PCI address, without taking it"),
+    ("option", "options", "NAME", "a kubelet policy option; NAME=false turns one off"),
+    ("spec", "spec", "KEY=VALUE", "a Nova extra spec"),
+)
+
+
+def add_from(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="snapshot",
+        metavar="PATH",
+        help="a folder holding sys/, or an archive of one",
+    )
+
+
+def add_request(parser: ArgumentParser, named: bool = True) -> None:
+    group = parser.add_argument_group("the request", "Flags take the place of a file's keys.")
+    group.add_argument(
+        "-f", "--file", action="append", default=[], help="TOML, JSON or YAML, or a pod manifest"
+    )
+    if named:
+        group.add_argument("--name", help="the workload's name")
+    for key, value, text in SINGLE:
+        group.add_argument(f"--{key}", metavar=value, help=text)
+    for flag, key, value, text in REPEATED:
+        group.add_argument(f"--{flag}", dest=key, action="append", metavar=value, help=text)
+
+
+def flags(table: dict[str, Any]) -> Field:
+    given = {key: value for key, value in table.items() if value is not None}
+    return Field(given, Source("command line"))
+
+
+def parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
+    return Field(text, Source(flag)).parsed(parse)
+
+
+def request_flags(args: Namespace) -> Field:
+    keys = ("name", *(key for key, _, _ in SINGLE), *(key for _, key, _, _ in REPEATED))
+    return flags({key: getattr(args, key.replace("-", "_")) for key in keys})
+
+
+def requests(args: Namespace, default_name: str = "workload") -> list[Request]:
+    found = read_requests(args.file) if args.file else [Request(default_name)]
+    if args.name and len(found) > 1:
+        raise BadInput(f"--name is one name, for {len(found)} workloads", "name each in its file")
+    return [overlay(request, request_flags(args)) for request in found]
+
+
+def one_request(args: Namespace, default_name: str = "workload") -> Request:
+    first, *more = requests(args, default_name)
+    if more:
+        raise BadInput(f"{', '.join(args.file)}: holds {len(more) + 1} workloads", "give just one")
+    return first
+
+
+def site(args: Namespace) -> Site:
+    return Site(args.config, args.state_dir)
+
+
+def host(args: Namespace) -> tuple[Tree, Config]:
+    """A snapshot is another machine, so this one's config does not apply unless it is named."""
+    if args.snapshot is None:
+        return LIVE, site(args).read_config()
+    return open_snapshot(args.snapshot), site(args).read_config() if args.config else Config()
+
+
+def config_or_defaults(args: Namespace) -> Config:
+    """For commands that must work whatever has happened to the config."""
+    try:
+        return site(args).read_config()
+    except BadInput as error:
+        if args.config:
+            raise
+        output.remark(f"going on with the default config: {error.message}")
+        return Config()

@@ -1,0 +1,118 @@
+"""Steers interrupts off exclusive CPUs, and a granted device's own onto its node."""
+
+import re
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from numapin.enforce import files
+from numapin.enforce.files import WriteFailed
+from numapin.host import irqs
+from numapin.host.tree import LIVE
+from numapin.model.errors import BadInput
+from numapin.model.idset import EMPTY, IdSet
+
+DEFAULT = "default"  # the mask that interrupts get when a driver first asks for them
+
+Save = Callable[[dict[str, Any]], None]
+
+
+def _read(key: str) -> IdSet | None:
+    if key != DEFAULT:
+        return irqs.affinity_of(int(key))
+    return IdSet.parse_hex(LIVE.read("proc/irq/default_smp_affinity") or "0")
+
+
+def _write(key: str, cpus: IdSet) -> None:
+    if key != DEFAULT:
+        files.write(f"/proc/irq/{key}/smp_affinity_list", cpus)
+    else:
+        shifts = range((cpus.mask.bit_length() - 1) // 32 * 32, -1, -32)
+        mask = ",".join(f"{cpus.mask >> shift & 0xFFFFFFFF:x}" for shift in shifts)
+        files.write("/proc/irq/default_smp_affinity", mask)
+
+
+def steer(
+    exclusive: IdSet,
+    owned: Mapping[int, IdSet],
+    housekeeping: IdSet,
+    saved: dict[str, Any],
+    save: Save,
+) -> list[irqs.Irq]:
+    """Brings every mask in line, and returns the interrupts that stay on exclusive CPUs.
+
+    `saved` has, for each mask that we changed, the original and what we may have left there.
+    """
+    changes, keep = {}, {}
+    default = saved.get(DEFAULT)
+    for key in (DEFAULT, *map(str, irqs.numbers())):
+        if not (current := _read(key)):
+            continue
+        # An interrupt that appeared meanwhile was born with our default mask.
+        first, *ours = saved.get(key) or default or [str(current)]
+        original = IdSet.parse(first) if str(current) in ours else current
+        own = None if key == DEFAULT else owned.get(int(key))
+        if own:
+            wanted = original if original <= own else own
+        elif original & exclusive:
+            wanted = original - exclusive if original & housekeeping else housekeeping
+        else:
+            wanted = original
+        if wanted != current:
+            changes[key] = wanted
+        if wanted != original:
+            keep[key] = [str(original), str(wanted)]
+        if key in changes or key in keep:
+            saved[key] = [str(original), str(wanted), str(current)]
+    if changes:
+        save(saved)
+    stuck = []
+    for key, cpus in changes.items():
+        try:
+            _write(key, cpus)
+        except WriteFailed:  # the kernel manages it, or it has gone
+            keep.pop(key, None)
+            irq = None if key == DEFAULT else irqs.read_irq(int(key))
+            if irq and irq.effective & exclusive:
+                stuck.append(irq)
+    save(keep)
+    return stuck
+
+
+def _ask_irqbalance(path: str, command: str) -> str:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(2)
+        # It insists on credentials, which this option makes the kernel attach.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        connection.connect(path)
+        connection.sendall(command.encode())
+        return connection.recv(1 << 20).decode(errors="replace")
+
+
+def tell_irqbalance(exclusive: IdSet, owned: list[int], saved: dict[str, Any], save: Save) -> None:
+    """Each ban replaces the one before, so the operator's own is read first and kept in it."""
+    sockets = [f"/run/irqbalance/{n}" for n in LIVE.names("run/irqbalance") if n.endswith(".sock")]
+    saved = {path: saved[path] for path in sockets if path in saved}
+    ours = [str(exclusive), owned]
+    for path in sockets:
+        if saved.get(path, {}).get("told", ["", []]) == ours:
+            continue
+        with suppress(OSError, BadInput):  # a socket that outlived its daemon
+            if path not in saved:
+                setup = _ask_irqbalance(path, "setup")
+                banned = re.search(r"BANNED ([0-9a-f,]+)", setup)
+                saved[path] = {
+                    "cpus": str(IdSet.parse_hex(banned[1]) if banned else EMPTY),
+                    "irqs": [int(number) for number in re.findall(r"IRQ (\d+)", setup)],
+                    "told": None,
+                }
+                save(saved)
+            before = saved[path]
+            _ask_irqbalance(
+                path, f"settings cpus {IdSet.parse(before['cpus']) | exclusive or 'NULL'}"
+            )
+            numbers = " ".join(map(str, before["irqs"] + owned))
+            _ask_irqbalance(path, f"settings ban irqs {numbers or 'NONE'}")
+            saved[path] = {**before, "told": ours}
+    save(saved)

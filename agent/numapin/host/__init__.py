@@ -1,0 +1,1 @@
+"""Readers of the host, each given its root. Nothing here changes anything."""

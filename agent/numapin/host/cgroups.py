@@ -1,0 +1,90 @@
+"""Reads cgroup v2. A cgroup is named by its path in /proc/PID/cgroup."""
+
+import os
+from collections.abc import Iterator
+
+from numapin.host.tree import LIVE, Tree
+from numapin.model.idset import IdSet
+
+ROOT = "sys/fs/cgroup"
+# Shared workloads that numapin starts: with systemd, and without.
+SHARED_HOMES = ("/numapin_shared.slice", "/numapin_shared")
+
+
+def read(cgroup: str, file: str, tree: Tree = LIVE) -> str | None:
+    return tree.read(f"{ROOT}{cgroup.rstrip('/')}/{file}")
+
+
+def ids(cgroup: str, file: str, tree: Tree = LIVE) -> IdSet:
+    return IdSet.parse(read(cgroup, file, tree) or "")
+
+
+def keyed(cgroup: str, file: str, tree: Tree = LIVE) -> dict[str, int]:
+    pairs = (line.split() for line in (read(cgroup, file, tree) or "").splitlines())
+    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdecimal()}
+
+
+def ancestors(cgroup: str) -> list[str]:
+    """From the top down, without the root and without the cgroup itself."""
+    parts = cgroup.split("/")
+    return ["/".join(parts[:end]) for end in range(2, len(parts))]
+
+
+def inside(cgroup: str, outer: str) -> bool:
+    return f"{cgroup}/".startswith(f"{outer.rstrip('/')}/")
+
+
+def effective(cgroup: str, kind: str, tree: Tree = LIVE) -> IdSet:
+    """ "cpus" or "mems" in force. Without a cpuset of its own, a cgroup has its parent's."""
+    for level in reversed(["/", *ancestors(cgroup), cgroup]):
+        if (text := read(level, f"cpuset.{kind}.effective", tree)) is not None:
+            return IdSet.parse(text)
+    return IdSet()
+
+
+def children(cgroup: str, tree: Tree = LIVE) -> list[str]:
+    base = cgroup.rstrip("/")
+    return [f"{base}/{name}" for name in sorted(tree.folders(ROOT + base))]
+
+
+def walk(cgroup: str, tree: Tree = LIVE, skip: tuple[str, ...] = ()) -> Iterator[str]:
+    pending = [cgroup]
+    while pending:
+        if (current := pending.pop()) not in skip:
+            yield current
+            pending += reversed(children(current, tree))
+
+
+def members(cgroup: str, file: str = "cgroup.procs", tree: Tree = LIVE) -> list[int]:
+    """Its own processes. One outside our PID namespace is listed as 0, and left out."""
+    return [
+        int(pid)
+        for pid in (read(cgroup, file, tree) or "").split()
+        if pid.isdecimal() and pid != "0"
+    ]
+
+
+def pids(cgroup: str, tree: Tree = LIVE) -> list[int]:
+    return sorted({pid for one in walk(cgroup, tree) for pid in members(one, tree=tree)})
+
+
+def populated(cgroup: str) -> bool:
+    return bool(keyed(cgroup, "cgroup.events").get("populated"))
+
+
+def id_of(cgroup: str) -> int:
+    """The kernel's id, which a later cgroup of the same path does not share. 0 when gone."""
+    try:
+        return os.stat(f"/{ROOT}{cgroup}").st_ino
+    except OSError:
+        return 0
+
+
+def of_pid(pid: int, tree: Tree = LIVE) -> str | None:
+    lines = (tree.read(f"proc/{pid}/cgroup") or "").splitlines()
+    return next((line[3:] for line in lines if line.startswith("0::")), None)
+
+
+def has_remote_partitions() -> bool:
+    """This file came in Linux 6.8, a release after remote partitions, and shows on the root."""
+    return read("/", "cpuset.cpus.isolated") is not None

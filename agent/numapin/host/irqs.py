@@ -1,0 +1,43 @@
+"""Reads interrupts and where they may fire."""
+
+from typing import NamedTuple
+
+from numapin.host.tree import LIVE, Tree
+from numapin.model.idset import IdSet
+
+
+class Irq(NamedTuple):
+    number: int
+    name: str
+    allowed: IdSet
+    effective: IdSet
+
+
+def affinity_of(number: int, tree: Tree = LIVE) -> IdSet | None:
+    if (listed := tree.read(f"proc/irq/{number}/smp_affinity_list")) is not None:
+        return IdSet.parse(listed)
+    mask = tree.read(f"proc/irq/{number}/smp_affinity")
+    return IdSet.parse_hex(mask) if mask else None
+
+
+def read_irq(number: int, tree: Tree = LIVE) -> Irq | None:
+    """None for one that no driver has asked for."""
+    allowed = affinity_of(number, tree)
+    name = tree.read(f"sys/kernel/irq/{number}/actions")
+    if allowed is None or name == "":
+        return None
+    effective = IdSet.parse(tree.read(f"proc/irq/{number}/effective_affinity_list") or "")
+    return Irq(number, name or "", allowed, effective or allowed)
+
+
+def numbers(tree: Tree = LIVE) -> list[int]:
+    return sorted(int(name) for name in tree.names("proc/irq") if name.isdecimal())
+
+
+def read_irqs(tree: Tree = LIVE) -> list[Irq]:
+    return [irq for number in numbers(tree) if (irq := read_irq(number, tree))]
+
+
+def of_device(pci_address: str, tree: Tree = LIVE) -> list[int]:
+    names = tree.names(f"sys/bus/pci/devices/{pci_address}/msi_irqs")
+    return sorted(int(name) for name in names if name.isdecimal())

@@ -1,0 +1,72 @@
+"""Link and VF state that sysfs does not have. sysfs enumerates; this only adds."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from numapin.model.errors import HostCannot
+
+IFF_UP = 1
+# RTEXT_FILTER_VF | RTEXT_FILTER_SKIP_STATS: with statistics the list overflows past 222 VFs.
+VF_LIST = 1 | 8
+
+
+class Link(NamedTuple):
+    ifindex: int
+    up: bool
+    state: str
+    mac: str | None
+    enslaved: bool  # to a bond or a bridge, or carrying a VLAN or another stacked device
+    addresses: tuple[str, ...]  # without IPv6's link-local ones, which appear by themselves
+
+
+class VfState(NamedTuple):
+    mac: str | None
+    vlan: int
+
+
+@contextmanager
+def route_socket() -> Iterator[Any]:
+    from pyroute2 import IPRoute, NetlinkError
+
+    try:
+        with IPRoute() as route:
+            yield route
+    except (NetlinkError, OSError) as error:
+        raise HostCannot(f"netlink failed: {error}", "see the kernel's log (dmesg)") from error
+
+
+def read_links(route: Any) -> dict[str, Link]:
+    addresses: dict[int, list[str]] = {}
+    for entry in route.get_addr():
+        address = entry.get_attr("IFA_LOCAL") or entry.get_attr("IFA_ADDRESS")
+        if entry["family"] != socket.AF_INET6 or not address.startswith("fe80:"):
+            addresses.setdefault(entry["index"], []).append(f"{address}/{entry['prefixlen']}")
+    links = list(route.get_links())
+    lower = {
+        link.get_attr("IFLA_LINK") for link in links if link.get_attr("IFLA_LINK_NETNSID") is None
+    }
+    return {
+        link.get_attr("IFLA_IFNAME"): Link(
+            ifindex=link["index"],
+            up=bool(link["flags"] & IFF_UP),
+            state=str(link.get_attr("IFLA_OPERSTATE")).lower(),
+            mac=link.get_attr("IFLA_ADDRESS"),
+            enslaved=bool(link.get_attr("IFLA_MASTER")) or link["index"] in lower,
+            addresses=tuple(addresses.get(link["index"], ())),
+        )
+        for link in links
+    }
+
+
+def read_vfs(route: Any, pf: Link) -> dict[int, VfState]:
+    """By VF index. The kernel may cut a long list short."""
+    # get_links() of pyroute2 before 0.9.1 never sends the mask.
+    reply = next(iter(route.link("get", index=pf.ifindex, ext_mask=VF_LIST)))
+    listed = reply.get_attr("IFLA_VFINFO_LIST")
+    found = {}
+    for vf in listed.get_attrs("IFLA_VF_INFO") if listed else ():
+        mac, vlan = vf.get_attr("IFLA_VF_MAC"), vf.get_attr("IFLA_VF_VLAN")
+        found[mac["vf"]] = VfState(mac["mac"], vlan["vlan"] if vlan else 0)
+    return found

@@ -1,0 +1,129 @@
+"""CPUs and devices that something other than numapin already uses."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Sequence
+
+from numapin.host import cgroups
+from numapin.host.procfs import affinity
+from numapin.host.tree import LIVE, Tree
+from numapin.model.errors import BadInput, HostCannot
+from numapin.model.idset import EMPTY, IdSet
+from numapin.model.machine import Device, Machine
+from numapin.model.placement import Holding
+
+KUBELET_HOMES = (
+    "var/lib/kubelet",
+    "var/lib/k0s/kubelet",
+    "var/snap/microk8s/common/var/lib/kubelet",
+)
+HOST_CGROUPS = ("/init.scope", "/system.slice", "/user.slice")
+WITHOUT_NETDEV = ("vfio-pci", "uio_pci_generic", "igb_uio", "pci-stub")
+
+
+def kubelet_state(tree: Tree, file: str) -> tuple[str, dict[str, object]] | None:
+    """The path and contents of one of the kubelet's manager state files."""
+    for home in KUBELET_HOMES:
+        if (text := tree.read(f"{home}/{file}")) is not None:
+            try:
+                state = dict(json.loads(text))
+                return f"/{home}/{file}", dict(
+                    json.loads(state["data"])
+                ) if "data" in state else state
+            except (ValueError, TypeError, RecursionError) as error:
+                raise HostCannot(
+                    f"/{home}/{file} is damaged, so what the kubelet manages is unknown",
+                    "mend the kubelet first",
+                ) from error
+    return None
+
+
+def _kubelet(machine: Machine, tree: Tree) -> Iterator[Holding]:
+    path, state = kubelet_state(tree, "cpu_manager_state") or ("", {})
+    if state.get("policyName") == "static":
+        entries = state.get("entries")
+        lists = [state.get("defaultCpuSet")]
+        for entry in entries.values() if isinstance(entries, dict) else ():
+            lists += entry.values() if isinstance(entry, dict) else [entry]
+        try:
+            cpus = IdSet.union(IdSet.parse(str(text)) for text in lists)
+        except BadInput:
+            cpus = machine.cpus
+        yield Holding(f"the kubelet's static policy, by {path}", cpus, ours=False)
+
+
+def _pinned_by_affinity(cgroup: str, everyones: IdSet) -> IdSet:
+    """CPUAffinity= or taskset: a mask on the unit's oldest process that PID 1 did not hand down."""
+    pids = cgroups.members(cgroup) if cgroup.endswith(".service") else []
+    mask = affinity(min(pids)) if pids else EMPTY
+    if everyones <= mask or mask == cgroups.effective(cgroup, "cpus"):
+        return EMPTY
+    return mask
+
+
+def pinned_cpus(
+    machine: Machine, ours: Collection[str], released: Collection[str], tree: Tree = LIVE
+) -> list[Holding]:
+    """`ours` are passed over with all inside them. `released` have a list that we left there."""
+    holdings = list(_kubelet(machine, tree))
+    if cgroups.read("/", "cgroup.controllers", tree) is None:
+        return holdings
+    everyones = affinity(1) - machine.isolated if tree is LIVE else EMPTY
+    for cgroup in cgroups.walk("/", tree, skip=(*ours, *cgroups.SHARED_HOMES)):
+        cpus = cgroups.ids(cgroup, "cpuset.cpus", tree)
+        if machine.cpus <= cpus or cgroup in released:  # a list of everything pins nothing
+            cpus = EMPTY
+        if fenced := cgroups.read(cgroup, "cpuset.cpus.partition", tree) not in (None, "member"):
+            cpus |= cgroups.ids(cgroup, "cpuset.cpus.exclusive", tree)
+        if not cpus and everyones:
+            cpus = _pinned_by_affinity(cgroup, everyones)
+        if cpus:
+            sharable = cgroup in HOST_CGROUPS and not fenced
+            holdings.append(
+                Holding(f"{cgroup[1:]}, pinned by hand", cpus, ours=False, sharable=sharable)
+            )
+    return holdings
+
+
+def _open_vfio_files() -> set[str]:
+    opened = set()
+    for pid in filter(str.isdecimal, LIVE.names("proc")):
+        for number in LIVE.names(f"proc/{pid}/fd"):
+            try:
+                target = os.readlink(f"/proc/{pid}/fd/{number}")
+            except OSError:
+                continue
+            if target.startswith(("/dev/vfio/", "/dev/uio")):
+                opened.add(target.rpartition("/")[2].removeprefix("noiommu-"))
+    return opened
+
+
+def devices_in_use(devices: Sequence[Device], preconfigured: Collection[str]) -> list[Holding]:
+    """No interface does not mean free: it may be in a namespace, or driven from user space."""
+    from numapin.host.netlink import read_links, route_socket
+
+    links = {}
+    if any(device.netdevs for device in devices):
+        with route_socket() as route:
+            links = read_links(route)
+    opened = _open_vfio_files() if any(d.driver in WITHOUT_NETDEV for d in devices) else set()
+    users: dict[str, list[str]] = {}
+    for device in devices:
+        at, user = f"sys/bus/pci/devices/{device.pci_address}", None
+        own = [links[name] for name in device.netdevs if name in links]
+        if device.driver in WITHOUT_NETDEV:
+            files = {
+                str(device.iommu_group),
+                *LIVE.names(f"{at}/vfio-dev"),
+                *LIVE.names(f"{at}/uio"),
+            }
+            user = "a user-space driver" if files & opened else None
+        elif device.is_nic and not device.netdevs and "net" in LIVE.names(at):
+            user = "another network namespace"
+        elif any(link.enslaved for link in own):
+            user = "a bond, bridge or VLAN"
+        elif any(link.addresses for link in own) and device.pci_address not in preconfigured:
+            user = "the host, which gave it an IP address"
+        if user:
+            users.setdefault(user, []).append(device.pci_address)
+    return [Holding(user, devices=tuple(held), ours=False) for user, held in users.items()]

@@ -1,0 +1,87 @@
+"""Threads and their memory, from /proc."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from numapin.host.tree import LIVE, Tree
+from numapin.model.idset import IdSet
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+KERNEL_THREAD = 0x00200000  # PF_KTHREAD
+BOUND_TO_CPU = 0x04000000  # PF_NO_SETAFFINITY
+
+# Resident bytes by kind ("anonymous", "file" or "huge"), then by node.
+Residency = dict[str, dict[int, int]]
+
+
+class Stat(NamedTuple):
+    name: str
+    state: str
+    flags: int
+    ticks: int
+    last_cpu: int
+
+
+class Mapping(NamedTuple):
+    start: int
+    kind: str
+    page_bytes: int
+    bytes_by_node: dict[int, int]
+
+
+def stat(thread: int, tree: Tree = LIVE) -> Stat | None:
+    head, _, rest = (tree.read(f"proc/{thread}/task/{thread}/stat") or "").rpartition(")")
+    fields = rest.split()
+    if len(fields) < 37:
+        return None
+    ticks = int(fields[11]) + int(fields[12])
+    return Stat(head.partition("(")[2], fields[0], int(fields[6]), ticks, int(fields[36]))
+
+
+def affinity(thread: int, tree: Tree = LIVE) -> IdSet:
+    """Empty for a thread that has ended."""
+    if tree is not LIVE:
+        return IdSet.parse(
+            (tree.read(f"proc/{thread}/status") or "")
+            .partition("Cpus_allowed_list:")[2]
+            .partition("\n")[0]
+            .strip()
+        )
+    try:
+        return IdSet.of(os.sched_getaffinity(thread))
+    except OSError:
+        return IdSet()
+
+
+def mappings(pid: int, tree: Tree = LIVE) -> list[Mapping] | None:
+    """None where they cannot be read."""
+    if (text := tree.read(f"proc/{pid}/numa_maps")) is None:
+        return None
+    found = []
+    for line in text.splitlines():
+        if " N" not in line:
+            continue
+        start, *words = line.split()
+        values = dict(word.partition("=")[::2] for word in words)
+        page = int(values.get("kernelpagesize_kB") or 4) * 1024
+        nodes = {
+            int(k[1:]): int(n) * page
+            for k, n in values.items()
+            if k[:1] == "N" and k[1:].isdecimal()
+        }
+        path = values.get("file", "")
+        # Shared memory is the workload's own data, though the kernel lists it as a file.
+        own = not path or path.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"))
+        copied = int(values.get("anon") or 0) * page >= 0.99 * sum(nodes.values())
+        kind = "huge" if "huge" in values else "anonymous" if own or copied else "file"
+        found.append(Mapping(int(start, 16), kind, page, nodes))
+    return found
+
+
+def residency(found: Iterable[Mapping]) -> Residency:
+    total: Residency = {"anonymous": {}, "file": {}, "huge": {}}
+    for mapping in found:
+        for node, size in mapping.bytes_by_node.items():
+            total[mapping.kind][node] = total[mapping.kind].get(node, 0) + size
+    return total

@@ -1,0 +1,70 @@
+"""The operator's settings: the only place where host resources are named."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from numapin.model.idset import IdSet
+from numapin.model.quantity import MI
+from numapin.model.request import NOTHING, CpuPolicy, Policy, Rule, Scope, Strategy
+
+Formula = Literal["tke", "tke-legacy"]
+Fence = Literal["root", "isolated", "none"]
+FENCES: tuple[Fence, ...] = ("root", "isolated", "none")
+FORMULAS: tuple[Formula, ...] = ("tke", "tke-legacy")
+
+
+class Reservation(NamedTuple):
+    formula: Formula = "tke"
+    pods: int = 110
+    millicpus: int | None = None  # these two replace the formula's result
+    memory_bytes: int | None = None
+    system_millicpus: int = 0  # and these add to it
+    system_memory_bytes: int = 0
+    eviction_bytes: int = 100 * MI
+    eviction_percent: float = 0
+
+
+class Pool(NamedTuple):
+    """Devices that match every selector given; a selector matches any of its values."""
+
+    name: str
+    pfs: tuple[str, ...] = ()
+    drivers: tuple[str, ...] = ()
+    vendors: tuple[int, ...] = ()
+    products: tuple[int, ...] = ()
+    classes: tuple[str, ...] = ()  # hexadecimal prefixes
+    addresses: tuple[str, ...] = ()  # PCI addresses or interface names
+    node: int | None = None
+    memory_node: int | None = None
+    resource: str | None = None  # its name in pod manifests
+    node_sets: tuple[IdSet, ...] = ()
+    groups: tuple[tuple[str, ...], ...] = ()
+    preconfigured: bool = False  # an IP address on a member does not mean that it is in use
+    create_vfs: int = 0  # on each of its PFs that has none
+    bind: str | None = None  # these three are applied to a device while it is granted
+    vlan: int | None = None
+    macs: tuple[str, ...] = ()  # by VF index, or the one word "stable"
+
+
+class Service(NamedTuple):
+    group: str | None = None  # may change things through the API, as root may
+    metrics_address: tuple[str, int] | None = None
+    reconcile_seconds: float = 60
+
+
+class Config(NamedTuple):
+    cpu_policy: CpuPolicy = "static"
+    reserved_cpus: IdSet | None = None
+    options: Mapping[str, bool] = NOTHING
+    policy: Policy = "restricted"
+    rule: Rule = "nested"
+    scope: Scope = "container"
+    strategy: Strategy = "pack"
+    max_nodes: int | None = None
+    reservation: Reservation = Reservation()
+    pools: tuple[Pool, ...] = ()
+    partition: Fence = "root"
+    steer_irqs: bool = True
+    cap_memory: bool = False
+    grow_hugepages: Mapping[int, int] = NOTHING  # the most bytes per node, by page size
+    service: Service = Service()

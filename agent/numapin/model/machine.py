@@ -1,0 +1,133 @@
+"""The hardware as read at one moment. It is never saved."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from numapin.model.idset import EMPTY, IdSet
+
+# "far" is memory without CPUs that no GPU claims: CXL, persistent or high-bandwidth memory.
+NodeKind = Literal["ram", "memoryless", "gpu", "far", "empty"]
+
+
+class Core(NamedTuple):
+    cpus: IdSet  # its online threads
+    node: int | None
+    socket: int
+    l3: int  # the lowest CPU that shares its last-level cache, or -1
+    kind: int = 0  # 0 is the fastest kind on the machine
+
+
+class PagePool(NamedTuple):
+    total: int
+    free: int
+
+
+class Node(NamedTuple):
+    id: int
+    kind: NodeKind
+    cpus: IdSet
+    memory_bytes: int  # hugepages included
+    hugepages: Mapping[int, PagePool]  # by page size in bytes
+
+
+class Device(NamedTuple):
+    pci_address: str
+    node: int | None
+    pci_class: int = 0
+    vendor: int = 0
+    product: int = 0
+    driver: str | None = None
+    netdevs: tuple[str, ...] = ()
+    iommu_group: int | None = None
+    total_vfs: int = 0
+    pf: str | None = None
+    vf_index: int | None = None
+    memory_node: int | None = None  # where a GPU's own memory appears
+
+    @property
+    def name(self) -> str:
+        return self.netdevs[0] if self.netdevs else self.pci_address
+
+    @property
+    def is_bridge(self) -> bool:
+        return self.pci_class >> 16 == 0x06
+
+    @property
+    def is_nic(self) -> bool:
+        return self.pci_class >> 16 == 0x02 or bool(self.netdevs)
+
+
+class _Hardware(NamedTuple):
+    nodes: tuple[Node, ...]
+    cores: tuple[Core, ...]
+    distances: tuple[tuple[int, ...], ...] | None  # in the order of `nodes`
+    devices: tuple[Device, ...] = ()
+    isolated: IdSet = EMPTY  # isolcpus: outside the scheduler's load balancing
+    nohz_full: IdSet = EMPTY
+    offline: IdSet = EMPTY
+
+
+class Machine(_Hardware):
+    """A subclass, because a named tuple itself has nowhere to cache anything."""
+
+    @cached_property
+    def cpus(self) -> IdSet:
+        return IdSet.union(core.cpus for core in self.cores)
+
+    @cached_property
+    def position(self) -> Mapping[int, int]:
+        return {node.id: index for index, node in enumerate(self.nodes)}
+
+    @cached_property
+    def by_address(self) -> Mapping[str, Device]:
+        return {device.pci_address: device for device in self.devices}
+
+    @cached_property
+    def memory_nodes(self) -> IdSet:
+        return IdSet.of(node.id for node in self.nodes if node.memory_bytes)
+
+    @cached_property
+    def ram_nodes(self) -> IdSet:
+        """Nodes of ordinary memory. Where all of it sits apart from the CPUs, far memory counts."""
+        return self._of_kind("ram") or self._of_kind("far")
+
+    def _of_kind(self, kind: NodeKind) -> IdSet:
+        return IdSet.of(node.id for node in self.nodes if node.kind == kind)
+
+    def node(self, node: int) -> Node:
+        return self.nodes[self.position[node]]
+
+    def nodes_of(self, cpus: IdSet) -> IdSet:
+        return IdSet.of(node.id for node in self.nodes if node.cpus & cpus)
+
+    def cpus_of(self, nodes: IdSet) -> IdSet:
+        return IdSet.union(node.cpus for node in self.nodes if node.id in nodes)
+
+    def nearest(self, node: int, among: IdSet) -> int:
+        if node in among or not among:
+            return node
+        if not self.distances:
+            return among.first
+        row = self.distances[self.position[node]]
+        return min(among, key=lambda other: row[self.position[other]])
+
+    def local_memory(self, cpus: IdSet) -> IdSet:
+        """The RAM that is local to these CPUs. A node without any borrows the nearest."""
+        return IdSet.of(self.nearest(node, self.ram_nodes) for node in self.nodes_of(cpus))
+
+    def home_of(self, device: Device) -> int | None:
+        """The node whose CPUs are nearest the device."""
+        if device.node is None or self.node(device.node).cpus:
+            return device.node
+        return self.nearest(device.node, self.nodes_of(self.cpus))
+
+    def find_device(self, name: str) -> Device | None:
+        """By interface name or PCI address; the address may lack its domain."""
+        address = name.lower()
+        found = self.by_address.get(address) or self.by_address.get(f"0000:{address}")
+        return found or next((d for d in self.devices if name in d.netdevs), None)
+
+    def vfs_of(self, pf: Device) -> list[Device]:
+        vfs = [device for device in self.devices if device.pf == pf.pci_address]
+        return sorted(vfs, key=lambda vf: vf.vf_index or 0)

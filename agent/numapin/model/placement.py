@@ -1,0 +1,78 @@
+"""The planner's two answers, and what a placement keeps from everyone else."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from numapin.model.idset import EMPTY, IdSet
+
+ORDINARY = 0  # the page size that stands for memory outside the hugepage pools
+
+
+class MemoryGrant(NamedTuple):
+    node: int
+    page_bytes: int
+    size_bytes: int
+
+
+class DeviceGrant(NamedTuple):
+    pci_address: str
+    pool: str
+    node: int | None
+    pf: str | None = None
+    vf_index: int | None = None
+
+
+class Holding(NamedTuple):
+    holder: str
+    cpus: IdSet = EMPTY
+    devices: tuple[str, ...] = ()
+    memory: tuple[MemoryGrant, ...] = ()
+    shares: tuple[IdSet, ...] = ()  # sets of shared CPUs, none of which may become empty
+    ours: bool = True  # False: in use by something that numapin does not manage
+    sharable: bool = False  # its CPUs are a confinement of the host, not someone's own
+
+
+class Placement(NamedTuple):
+    name: str
+    exclusive: bool
+    cpus: IdSet  # when shared: the most it may use, before others' exclusive CPUs are taken out
+    mems: IdSet
+    memory: tuple[MemoryGrant, ...] = ()
+    devices: tuple[DeviceGrant, ...] = ()
+    near: tuple[str, ...] = ()  # PCI addresses
+    preferred: bool = True
+    optimal: bool = True
+    quota_millicpus: int = 0
+    weight: int = 0
+    notes: tuple[str, ...] = ()
+    containers: tuple[Placement, ...] = ()
+
+    def holding(self) -> Holding:
+        return Holding(
+            self.name,
+            self.cpus if self.exclusive else EMPTY,
+            tuple(device.pci_address for device in self.devices),
+            self.memory,
+            tuple(part.cpus for part in self.containers or (self,) if not part.exclusive),
+        )
+
+
+class Shortage(NamedTuple):
+    """One resource on one node. Amounts are CPUs, bytes or devices."""
+
+    node: int
+    resource: str
+    requested: int
+    free: int
+    capacity: int
+    holders: tuple[str, ...]
+    text: str
+
+
+class Refusal(NamedTuple):
+    name: str
+    reason: str
+    proven: bool = True
+    shortages: tuple[Shortage, ...] = ()
+    suggestions: tuple[str, ...] = ()

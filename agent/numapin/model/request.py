@@ -1,0 +1,57 @@
+"""What a workload asks for: how much, how tight and near what. Never which CPUs or nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+Policy = Literal["none", "best-effort", "restricted", "single-numa-node"]
+Rule = Literal["nested", "kubelet"]
+Strategy = Literal["pack", "spread"]
+Scope = Literal["container", "pod"]
+CpuPolicy = Literal["static", "none"]
+Qos = Literal["Guaranteed", "Burstable", "BestEffort"]
+Role = Literal["app", "init", "sidecar"]
+
+POLICIES: tuple[Policy, ...] = ("none", "best-effort", "restricted", "single-numa-node")
+RULES: tuple[Rule, ...] = ("nested", "kubelet")
+STRATEGIES: tuple[Strategy, ...] = ("pack", "spread")
+SCOPES: tuple[Scope, ...] = ("container", "pod")
+CPU_POLICIES: tuple[CpuPolicy, ...] = ("static", "none")
+
+FULL_CORES = "full-pcpus-only"
+ACROSS_NODES = "distribute-cpus-across-numa"
+ACROSS_CORES = "distribute-cpus-across-cores"
+BY_SOCKET = "align-by-socket"
+BY_L3 = "prefer-align-cpus-by-uncorecache"
+STRICT_RESERVATION = "strict-cpu-reservation"
+CLOSEST = "prefer-closest-numa-nodes"
+OPTIONS = (FULL_CORES, ACROSS_NODES, ACROSS_CORES, BY_SOCKET, BY_L3, STRICT_RESERVATION, CLOSEST)
+
+NOTHING: Mapping[Any, Any] = MappingProxyType({})
+
+
+class Request(NamedTuple):
+    """A setting that is None follows the host's config."""
+
+    name: str
+    millicpus: int = 0
+    limit_millicpus: int = 0  # the quota on the shared pool; 0 is none
+    memory_bytes: int = 0
+    hugepages: Mapping[int, int] = NOTHING  # bytes, by page size
+    vfs: Mapping[str, int] = NOTHING
+    devices: Mapping[str, int] = NOTHING
+    near: tuple[str, ...] = ()
+    policy: Policy | None = None
+    rule: Rule | None = None
+    strategy: Strategy | None = None
+    scope: Scope | None = None
+    cpu_policy: CpuPolicy | None = None
+    options: Mapping[str, bool] = NOTHING
+    admit_unknown_locality: bool = False
+    qos: Qos = "Guaranteed"
+    qos_reason: str = ""
+    containers: tuple[Request, ...] = ()  # a pod's, in the order in which they start
+    role: Role = "app"
+    unit: str | None = None

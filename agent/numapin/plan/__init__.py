@@ -1,0 +1,1 @@
+"""Decides placements. No I/O."""

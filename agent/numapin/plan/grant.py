@@ -1,0 +1,169 @@
+"""Turns chosen nodes into the CPUs, memory and devices of a placement."""
+
+import math
+from collections.abc import Sequence
+
+from numapin.model.idset import EMPTY, IdSet
+from numapin.model.machine import Device, Machine
+from numapin.model.placement import DeviceGrant, Holding, MemoryGrant, Placement
+from numapin.model.quantity import counted, format_bytes
+from numapin.model.request import FULL_CORES, Request
+from numapin.plan.align import Alignment
+from numapin.plan.cpus import exact_sum, level, pick_cpus
+from numapin.plan.supply import Demand, Supply, Terms
+
+
+class Unfit(Exception):
+    """The amounts add up, but no choice of particular CPUs or devices does."""
+
+
+def cpu_weight(millicpus: int) -> int:
+    """Kubernetes' shares, converted as runc does: one CPU is the kernel's default of 100."""
+    log = math.log2(min(max(millicpus * 1024 // 1000, 2), 262144))
+    return math.ceil(round(10 ** ((log * log + 125 * log) / 612 - 7 / 34), 6))
+
+
+def choose_cpus(machine: Machine, tiers: Sequence[IdSet], count: int, terms: Terms) -> IdSet:
+    """From the first tier that can serve the whole count."""
+    for free in tiers:
+        if len(free) >= count and (cpus := pick_cpus(machine.cores, free, count, terms.options)):
+            return cpus
+    threads = max(len(core.cpus) for core in machine.cores)
+    raise Unfit(
+        f"{FULL_CORES}: no set of free whole cores makes exactly {counted(count, 'CPU')}; "
+        f"a core has {counted(threads, 'thread')}"
+    )
+
+
+def _choose_devices(
+    supply: Supply, demand: Demand, count: int, nodes: IdSet, taken: set[str], before: Holding
+) -> list[Device]:
+    """Whole IOMMU groups: exactly `count` devices if any groups make that, else a few more."""
+    assert demand.stock
+    machine, groups = supply.machine, dict[str, list[Device]]()
+    for device in supply.free_devices(demand.stock.devices):
+        group, home = supply.inventory.iommu_group(device), machine.home_of(device)
+        usable = count > demand.amount.request if home is None else home in nodes
+        if usable and taken.isdisjoint(member.pci_address for member in group):
+            groups.setdefault(group[0].pci_address, []).append(device)
+    per_node = supply.count_per_node(device for group in groups.values() for device in group)
+
+    def order(group: list[Device]) -> tuple[bool, int, bool]:
+        home = machine.home_of(group[0])
+        beside = 0 if home is None else per_node[machine.position[home]]
+        return home is None, -min(beside, count), group[0].pci_address not in before.devices
+
+    ordered = sorted(groups.values(), key=order)
+    for total in range(count, sum(map(len, ordered)) + 1):
+        if chosen := exact_sum(ordered, len, total):
+            return [device for group in chosen for device in group]
+    raise Unfit(f"{demand.label} shares its free devices with another pool of this request")
+
+
+def split_memory(supply: Supply, demand: Demand, tiers: Sequence[IdSet]) -> list[MemoryGrant]:
+    """Evenly over the first tier of nodes; what that cannot hold, over the next."""
+    step = demand.page_bytes or 1
+    missing, grants, used = demand.amount.request // step, [], EMPTY
+    for tier in tiers:
+        nodes = list(tier - used)
+        room = [demand.amount.free[supply.machine.position[node]] // step for node in nodes]
+        for node, share in zip(nodes, level(room, missing), strict=True):
+            if share:
+                grants.append(MemoryGrant(node, demand.page_bytes, share * step))
+                missing -= share
+        used |= tier
+    return sorted(grants)
+
+
+def _remarks(machine: Machine, placement: Placement, anchors: Sequence[Device]) -> list[str]:
+    """Everything about the grant that is remote, unknown or otherwise worth a warning."""
+    cpu_nodes, local = machine.nodes_of(placement.cpus), machine.local_memory(placement.cpus)
+    remote = f"remote from the CPUs on {cpu_nodes.named('node')}"
+    notes = [
+        f"{format_bytes(size)} of {f'{format_bytes(page)} hugepages' if page else 'memory'} "
+        f"is on node {node}, {remote}"
+        for node, page, size in placement.memory
+        if node not in local
+    ]
+    for device in (*(machine.by_address[d.pci_address] for d in placement.devices), *anchors):
+        if (home := machine.home_of(device)) is None:
+            notes.append(f"the node of {device.name} is unknown, so it may be remote")
+        elif home not in cpu_nodes:
+            notes.append(f"{device.name} is on node {device.node}, {remote}")
+    if placement.exclusive:
+        if len({core.kind for core in machine.cores if core.cpus & placement.cpus}) > 1:
+            notes.append("the CPUs are of mixed kinds, some slower than others")
+        if placement.cpus & machine.isolated and len(placement.cpus) > 1:
+            notes.append("these CPUs are isolated at boot: the workload must pin its own threads")
+    if not placement.optimal:
+        notes.append("the search stopped at its step bound; a closer placement may exist")
+    return notes
+
+
+def with_quota(placement: Placement, request: Request) -> Placement:
+    if placement.exclusive:
+        return placement
+    weight = cpu_weight(request.millicpus) if request.millicpus else 0
+    return placement._replace(quota_millicpus=request.limit_millicpus, weight=weight)
+
+
+def grant(
+    supply: Supply, request: Request, terms: Terms, pool: IdSet, found: Alignment, before: Holding
+) -> Placement:
+    machine, notes = supply.machine, []
+    counts = {stock.name: count for stock, count in supply.inventory.stocks_for(request)}
+    chosen: list[Device] = []
+    devices: list[DeviceGrant] = []
+    for demand in (demand for demand in found.demands if demand.kind == "device"):
+        count, taken = counts[demand.label], {device.pci_address for device in chosen}
+        more = _choose_devices(supply, demand, count, found.nodes(demand.resource), taken, before)
+        chosen += more
+        devices += [
+            DeviceGrant(d.pci_address, demand.label, d.node, d.pf, d.vf_index) for d in more
+        ]
+        if len(more) > count:
+            notes.append(
+                f"{demand.label}: {len(more)} granted for {count}, to keep an IOMMU group whole"
+            )
+    anchors = [supply.inventory.anchor(name) for name in request.near]
+    homes = [machine.home_of(device) for device in (*chosen, *anchors)]
+
+    cpus = pool if terms.floats else pool & machine.cpus_of(found.nodes("cpus"))
+    if terms.exclusive:
+        free = cpus - supply.held_cpus
+        beside = machine.cpus_of(IdSet.of(home for home in homes if home is not None))
+        tiers = [free & before.cpus, free & beside, free]
+        count = request.millicpus // 1000
+        cpus = choose_cpus(machine, tiers, count, terms)
+        if (again := free & before.cpus) and len(again) < count and FULL_CORES not in terms.options:
+            cpus = again | choose_cpus(machine, [free - again], count - len(again), terms)
+    elif terms.policy == "none":
+        cpus = pool
+
+    local = machine.local_memory(cpus)
+    memory = [
+        part
+        for demand in found.demands
+        if demand.kind == "memory"
+        for part in split_memory(supply, demand, [local, found.nodes("memory"), machine.ram_nodes])
+    ]
+    mems = machine.ram_nodes if terms.policy == "none" or not local else local
+    mems |= IdSet.of(part.node for part in memory)
+    mems |= IdSet.of(
+        d.memory_node
+        for d in chosen
+        if d.memory_node in machine.position and d.memory_node is not None
+    )
+    placement = Placement(
+        name=request.name,
+        exclusive=terms.exclusive,
+        cpus=cpus,
+        mems=mems,
+        memory=tuple(memory),
+        devices=tuple(devices),
+        near=tuple(device.pci_address for device in anchors),
+        preferred=found.fit.preferred and None not in homes,
+        optimal=found.fit.optimal,
+    )
+    notes += _remarks(machine, placement, anchors)
+    return with_quota(placement, request)._replace(notes=tuple(notes))

@@ -1,0 +1,129 @@
+"""Places a pod, container by container or as a whole."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from numapin.model.idset import EMPTY, IdSet
+from numapin.model.placement import Holding, MemoryGrant, Placement
+from numapin.model.request import Request
+from numapin.plan.grant import Unfit, choose_cpus, cpu_weight, with_quota
+from numapin.plan.inventory import Inventory
+from numapin.plan.single import Miss, place_single
+from numapin.plan.supply import Supply, terms_for
+
+K = TypeVar("K")
+
+
+def _peak(parts: Iterable[tuple[Request, Mapping[K, int]]]) -> dict[K, int]:
+    """The most in use at once. An init container runs beside the sidecars started before it."""
+    running: dict[K, int] = {}
+    peak: dict[K, int] = {}
+    for container, amounts in parts:
+        for key, amount in amounts.items():
+            now = running.get(key, 0) + amount
+            peak[key] = max(peak.get(key, 0), now)
+            if container.role != "init":
+                running[key] = now
+    return peak
+
+
+def _peak_of(containers: Sequence[Request], amount: Callable[[Request], int]) -> int:
+    return _peak((container, {0: amount(container)}) for container in containers).get(0, 0)
+
+
+def _containers(pod: Request) -> list[Request]:
+    """Each with its own amounts and the pod's settings."""
+    amounts = "name millicpus limit_millicpus memory_bytes hugepages devices role".split()
+    return [
+        pod._replace(containers=(), **{field: getattr(container, field) for field in amounts})
+        for container in pod.containers
+    ]
+
+
+def _as_whole(inventory: Inventory, pod: Request) -> Request:
+    containers = _containers(pod)
+    pinned = [c for c in containers if terms_for(c, inventory.config).exclusive]
+    limited = all(container.limit_millicpus for container in containers)
+    return pod._replace(
+        containers=(),
+        qos="Guaranteed" if pinned else "Burstable",  # halves that add up to a CPU stay shared
+        millicpus=_peak_of(pinned or containers, lambda c: c.millicpus),
+        limit_millicpus=_peak_of(containers, lambda c: c.limit_millicpus) if limited else 0,
+        memory_bytes=_peak_of(containers, lambda c: c.memory_bytes),
+        hugepages=_peak((c, c.hugepages) for c in containers),
+        devices=_peak((c, c.devices) for c in containers),
+    )
+
+
+def _pod_scope(inventory: Inventory, pod: Request, holdings: Sequence[Holding]) -> Placement | Miss:
+    whole = _as_whole(inventory, pod)
+    placement = place_single(inventory, whole, holdings)
+    if isinstance(placement, Miss):
+        return placement
+    supply, parts = Supply(inventory, holdings), []
+    cpus, devices = placement.cpus, list(placement.devices)
+    for container in _containers(pod):
+        terms = terms_for(container, inventory.config)
+        own = supply.shared_ceiling(terms) if placement.exclusive else placement.cpus
+        if terms.exclusive:
+            try:
+                own = choose_cpus(inventory.machine, [cpus], container.millicpus // 1000, terms)
+            except Unfit as error:
+                demands = supply.demands(container, terms, inventory.grantable)
+                return Miss(container, terms, supply, demands, cause=str(error))
+        given = [
+            device
+            for stock, count in inventory.stocks_for(container)
+            for device in [device for device in devices if device.pool == stock.name][:count]
+        ]
+        if container.role != "init":
+            cpus -= own if terms.exclusive else EMPTY
+            devices = [device for device in devices if device not in given]
+        mems = placement.mems | inventory.machine.local_memory(own)
+        part = Placement(container.name, terms.exclusive, own, mems, devices=tuple(given))
+        parts.append(with_quota(part._replace(preferred=placement.preferred), container))
+    return placement._replace(containers=tuple(parts))
+
+
+def _container_scope(
+    inventory: Inventory, pod: Request, holdings: Sequence[Holding]
+) -> Placement | Miss:
+    containers, parts = _containers(pod), list[Placement]()
+    reusable = Holding(pod.name)
+    for container in containers:
+        part = place_single(inventory, container, holdings, reusable)
+        if isinstance(part, Miss):
+            return part
+        parts.append(part)
+        held = part.holding()._replace(holder=f"{pod.name}/{container.name}")
+        if container.role == "init":
+            reusable = Holding(pod.name, reusable.cpus | held.cpus, reusable.devices + held.devices)
+        else:
+            holdings = [*holdings, held]
+    decisive = [part for part in parts if part.exclusive] or parts
+    memory = _peak(
+        (container, {(node, page): size for node, page, size in part.memory})
+        for container, part in zip(containers, parts, strict=True)
+    )
+    placement = Placement(
+        name=pod.name,
+        exclusive=decisive[0].exclusive,
+        cpus=IdSet.union(part.cpus for part in decisive),
+        mems=IdSet.union(part.mems for part in decisive) | IdSet.of(node for node, _ in memory),
+        memory=tuple(MemoryGrant(*key, size) for key, size in sorted(memory.items())),
+        devices=tuple(dict.fromkeys(device for part in parts for device in part.devices)),
+        near=parts[0].near,
+        preferred=all(part.preferred for part in parts),
+        optimal=all(part.optimal for part in parts),
+        notes=tuple(f"{part.name}: {note}" for part in parts for note in part.notes),
+        containers=tuple(parts),
+    )
+    return with_quota(placement, _as_whole(inventory, pod))
+
+
+def place_pod(inventory: Inventory, pod: Request, holdings: Sequence[Holding]) -> Placement | Miss:
+    as_whole = (pod.scope or inventory.config.scope) == "pod"
+    outcome = (_pod_scope if as_whole else _container_scope)(inventory, pod, holdings)
+    if isinstance(outcome, Placement) and pod.qos == "BestEffort":
+        return outcome._replace(weight=cpu_weight(0))
+    return outcome

@@ -1,0 +1,78 @@
+"""Places one set of amounts: a plain workload, a container, or a pod taken as a whole."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from numapin.model.idset import EMPTY, IdSet
+from numapin.model.placement import Holding, Placement
+from numapin.model.request import Request
+from numapin.plan.align import Aligner, Alignment, rank
+from numapin.plan.core import Fit
+from numapin.plan.grant import Unfit, grant
+from numapin.plan.inventory import Inventory
+from numapin.plan.supply import Demand, Supply, Terms, terms_for
+
+NOWHERE = Holding("")
+
+
+class Miss(NamedTuple):
+    """A failed attempt, with what it takes to explain it."""
+
+    request: Request
+    terms: Terms
+    supply: Supply
+    demands: Sequence[Demand]
+    proven: bool = True
+    cause: str = ""  # where the amounts alone do not tell
+
+
+def _unaligned(supply: Supply, request: Request, terms: Terms, pool: IdSet) -> Alignment:
+    demands = supply.demands(request, terms, pool)
+    admit = len(pool - supply.unshared) >= demands[0].amount.request
+    admit &= all(sum(demand.amount.free) >= demand.amount.request for demand in demands[1:])
+    return Alignment(Fit(admit, terms.policy != "none", True, (), {}), demands)
+
+
+def _attempt(supply: Supply, request: Request, terms: Terms, before: Holding) -> Placement | Miss:
+    options = []
+    for pool in supply.cpu_pools(terms):
+        if terms.floats:
+            options.append((pool, _unaligned(supply, request, terms, pool)))
+        else:
+            aligner = Aligner(supply, terms, pool, supply.machine.nodes_of(before.cpus))
+            options.append((pool, aligner.align(supply.demands(request, terms, pool))))
+    cause = ""
+    for pool, found in sorted(options, key=lambda option: rank(option[1].fit)):
+        if found.fit.admit:
+            try:
+                return grant(supply, request, terms, pool, found, before)
+            except Unfit as error:
+                cause = str(error)
+    roomiest = max((found.demands for _, found in options), key=lambda d: sum(d[0].amount.free))
+    return Miss(request, terms, supply, roomiest, all(f.fit.optimal for _, f in options), cause)
+
+
+def _starved(supply: Supply, cpus: IdSet) -> tuple[str, IdSet] | None:
+    """A shared workload that this grant would leave without a CPU, and the CPUs that it has."""
+    for holding in (Holding("the host", shares=(supply.inventory.shared,)), *supply.holdings):
+        for share in holding.shares:
+            left = (share & supply.machine.cpus) - supply.unshared
+            if left and left <= cpus:
+                return holding.holder, left
+    return None
+
+
+def place_single(
+    inventory: Inventory, request: Request, holdings: Sequence[Holding], before: Holding = NOWHERE
+) -> Placement | Miss:
+    """`before` holds the CPUs and devices to take again, where that costs no alignment."""
+    terms = terms_for(request, inventory.config)
+    while True:
+        supply = Supply(inventory, holdings)
+        outcome = _attempt(supply, request, terms, before)
+        taken = outcome.cpus if isinstance(outcome, Placement) and outcome.exclusive else EMPTY
+        if not (starved := _starved(supply, taken)):
+            return outcome
+        holder, left = starved
+        kept = Holding(f"the shared pool (last CPU of {holder})", IdSet.of([max(left)]))
+        holdings = [*holdings, kept]

@@ -1,0 +1,148 @@
+"""The smallest changes that would make a refused request fit. Each is tried before it is said."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+
+from numapin.model.placement import Holding, Placement
+from numapin.model.quantity import MI, exact_bytes
+from numapin.model.request import FULL_CORES, POLICIES, Request
+from numapin.plan.refusal import spoken
+from numapin.plan.single import Miss
+from numapin.plan.supply import Demand
+
+MAX_TRIES = 24  # for each kind of change
+
+Attempt = Callable[[Request, Sequence[Holding]], Placement | None]
+
+
+def _with_amount(miss: Miss, request: Request, demand: Demand, amount: int) -> Request:
+    if demand.kind == "cpus":
+        return request._replace(millicpus=amount * 1000)
+    if demand.page_bytes:
+        return request._replace(hugepages={**request.hugepages, demand.page_bytes: amount})
+    if demand.kind == "memory":
+        return request._replace(memory_bytes=amount)
+    inventory = miss.supply.inventory
+    if demand.kind == "near":
+        others = (name for name in request.near if inventory.anchor(name).name != demand.label)
+        return request._replace(near=tuple(others))
+    counts = {stock.name: count for stock, count in inventory.stocks_for(request)}
+    counts[demand.label] = amount
+    return request._replace(devices={}, vfs={name: n for name, n in counts.items() if n})
+
+
+def _smaller(demand: Demand) -> list[int]:
+    """Amounts at which the answer can change, largest first."""
+    free, request = demand.amount.free, demand.amount.request
+    step = demand.page_bytes or (MI if demand.kind == "memory" else 1)
+    amounts = {*free, *accumulate(sorted(free, reverse=True))}
+    if demand.kind != "memory":
+        amounts |= set(range(max(request - 8, 0), request))
+    least = 0 if demand.kind == "near" else 1
+    rounded = {amount // step * step for amount in amounts}
+    return sorted((amount for amount in rounded if least <= amount < request), reverse=True)
+
+
+def _wording(demand: Demand, amount: int) -> str:
+    if demand.kind == "near":
+        return f"no nearness to {demand.label}"
+    if demand.label == "memory":
+        return f"{exact_bytes(amount)} of memory"
+    return spoken(demand, amount)
+
+
+def _ask_for_less(miss: Miss, attempt: Attempt) -> Iterator[str]:
+    holdings, found = miss.supply.holdings, False
+    for demand in miss.demands:
+        amounts = _smaller(demand)
+        for amount in amounts[: MAX_TRIES // 2] + amounts[MAX_TRIES // 2 :][-MAX_TRIES // 2 :]:
+            if attempt(_with_amount(miss, miss.request, demand, amount), holdings):
+                found = True
+                yield f"ask for {_wording(demand, amount)}"
+                break
+    if found:
+        return
+
+    # No one change is enough: shrink everything to what some node has.
+    def share(at: int) -> float:
+        return min(d.amount.free[at] / (d.amount.request or 1) for d in miss.demands)
+
+    at = max(range(len(miss.supply.machine.nodes)), key=share)
+    request, changes = miss.request, []
+    for demand in miss.demands:
+        if demand.amount.free[at] < demand.amount.request:
+            amount = next((a for a in _smaller(demand) if a <= demand.amount.free[at]), 0)
+            request = _with_amount(miss, request, demand, amount)
+            changes.append(_wording(demand, amount))
+    if changes and share(at) and attempt(request, holdings):
+        yield f"ask for {' and '.join(changes)}"
+
+
+def _relax(
+    miss: Miss, request: Request, holdings: Sequence[Holding], attempt: Attempt
+) -> Iterator[str]:
+    terms = miss.terms
+    if FULL_CORES in terms.options:
+        options = {**request.options, FULL_CORES: False}
+        if attempt(request._replace(options=options), holdings):
+            yield f"allow part of a core: --option {FULL_CORES}=false"
+    if terms.rule == "kubelet" and attempt(request._replace(rule="nested"), holdings):
+        yield "let the node sets nest: --rule nested"
+    if not terms.admit_unknown and attempt(request._replace(admit_unknown_locality=True), holdings):
+        yield (
+            "give the device's node in a pool of the config, or accept not knowing: "
+            "--spec hw:pci_numa_affinity_policy=legacy"
+        )
+    for policy in (
+        POLICIES[POLICIES.index(terms.policy) - 1 : 0 : -1] if terms.policy != "none" else ()
+    ):
+        if attempt(request._replace(policy=policy), holdings):
+            yield f"relax the policy: --policy {policy}"
+            break
+
+
+def _as_request(holding: Holding) -> Request | None:
+    """Enough of a holder's request to tell whether it would fit elsewhere."""
+    if holding.devices or not holding.cpus:
+        return None
+    sizes: dict[int, int] = {}
+    for _, page, size in holding.memory:
+        sizes[page] = sizes.get(page, 0) + size
+    memory = sizes.pop(0, 0)
+    return Request(holding.holder, len(holding.cpus) * 1000, memory_bytes=memory, hugepages=sizes)
+
+
+def _move_one(
+    miss: Miss, request: Request, holdings: Sequence[Holding], attempt: Attempt
+) -> Iterator[str]:
+    def size(holding: Holding) -> tuple[int, int, int]:
+        return len(holding.devices), len(holding.cpus), sum(m.size_bytes for m in holding.memory)
+
+    movable = sorted((holding for holding in holdings if holding.ours), key=size)
+    if not movable or not attempt(request, [holding for holding in holdings if not holding.ours]):
+        return
+    release = None
+    for holding in movable[:MAX_TRIES] + movable[MAX_TRIES:][-MAX_TRIES:]:
+        rest = [other for other in holdings if other is not holding]
+        if placement := attempt(request, rest):
+            release = release or holding.holder
+            moved = _as_request(holding)
+            if moved and (there := attempt(moved, [*rest, placement.holding()])):
+                nodes = miss.supply.machine.nodes_of(there.cpus)
+                yield f"move {holding.holder}: released and placed after this one, it would fit on {nodes.named('node')}"
+                return
+    if release:
+        yield f"move {release} off this host, or release it"
+
+
+def suggestions(
+    miss: Miss, request: Request, holdings: Sequence[Holding], attempt: Attempt
+) -> tuple[str, ...]:
+    """`miss` is about `request` itself, or about the container of it that did not fit."""
+    container = miss.request.name != request.name
+    less = _ask_for_less(miss, attempt)
+    return (
+        *(f"{text} in container {miss.request.name}" if container else text for text in less),
+        *_relax(miss, request, holdings, attempt),
+        *_move_one(miss, request, holdings, attempt),
+    )

@@ -1,0 +1,164 @@
+"""What is still free, and a request's needs set against it node by node."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from numapin.model.config import Config
+from numapin.model.idset import IdSet
+from numapin.model.machine import Device
+from numapin.model.placement import ORDINARY, Holding
+from numapin.model.quantity import format_bytes
+from numapin.model.request import STRICT_RESERVATION, Policy, Request, Rule, Strategy
+from numapin.plan.core import Amount
+from numapin.plan.cpus import free_slots
+from numapin.plan.inventory import Inventory, Stock
+
+
+class Terms(NamedTuple):
+    """A request's settings over the host's."""
+
+    policy: Policy
+    rule: Rule
+    strategy: Strategy
+    options: frozenset[str]
+    exclusive: bool
+    admit_unknown: bool
+    floats: bool  # shared, with nothing to be near: it may use the whole shared pool
+
+
+def terms_for(request: Request, config: Config) -> Terms:
+    policy = request.policy or config.policy
+    options = {**config.options, **request.options}
+    exclusive = (
+        (request.cpu_policy or config.cpu_policy) == "static"
+        and request.qos == "Guaranteed"
+        and request.millicpus > 0
+        and request.millicpus % 1000 == 0
+    )
+    tied = request.vfs or request.devices or request.near or request.hugepages
+    return Terms(
+        policy=policy,
+        rule=request.rule or config.rule,
+        strategy=request.strategy or config.strategy,
+        options=frozenset(name for name, on in options.items() if on),
+        exclusive=exclusive,
+        admit_unknown=request.admit_unknown_locality or policy in ("none", "best-effort"),
+        floats=not (exclusive or tied or request.policy == "single-numa-node"),
+    )
+
+
+class Demand(NamedTuple):
+    kind: Literal["cpus", "memory", "device", "near"]
+    label: str
+    amount: Amount
+    page_bytes: int = ORDINARY
+    stock: Stock | None = None
+
+    @property
+    def resource(self) -> str:
+        """All kinds of memory share one node set."""
+        return self.kind if self.kind in ("cpus", "memory") else f"{self.kind} {self.label}"
+
+
+def least_width(capacity: Sequence[int], request: int) -> int:
+    for width, amount in enumerate(sorted(capacity, reverse=True), 1):
+        if (request := request - amount) <= 0:
+            return width
+    return len(capacity) + 1
+
+
+class Supply:
+    def __init__(self, inventory: Inventory, holdings: Sequence[Holding]) -> None:
+        self.inventory, self.machine, self.holdings = inventory, inventory.machine, holdings
+        self.held_cpus = IdSet.union(holding.cpus for holding in holdings)
+        self.unshared = IdSet.union(holding.cpus for holding in holdings if not holding.sharable)
+        self.held_devices = {address for holding in holdings for address in holding.devices}
+        self.memory = {size: list(amounts) for size, amounts in inventory.memory.items()}
+        for node, size, amount in (grant for holding in holdings for grant in holding.memory):
+            if size in self.memory and (at := self.machine.position.get(node)) is not None:
+                self.memory[size][at] = max(self.memory[size][at] - amount, 0)
+
+    def shared_ceiling(self, terms: Terms) -> IdSet:
+        """What a shared workload may use once every exclusive grant has ended."""
+        others = (h.cpus for h in self.holdings if not h.ours and not h.sharable)
+        cpus = self.inventory.shared - IdSet.union(others)
+        return cpus - self.inventory.reserved if STRICT_RESERVATION in terms.options else cpus
+
+    def cpu_pools(self, terms: Terms) -> list[IdSet]:
+        """Where a grant's CPUs come from. One grant never mixes boot-tuned CPUs with others."""
+        if not terms.exclusive:
+            return [self.shared_ceiling(terms)]
+        grantable, tuned = self.inventory.grantable, self.inventory.tuned
+        return [pool for pool in (grantable & tuned, grantable - tuned) if pool] or [grantable]
+
+    def per_node(self, cpus: IdSet) -> list[int]:
+        return [len(node.cpus & cpus) for node in self.machine.nodes]
+
+    def cpu_demand(self, request: Request, terms: Terms, pool: IdSet) -> Demand:
+        free = pool - self.unshared
+        if terms.exclusive:
+            slots = free_slots(self.machine.cores, pool - self.held_cpus, terms.options)
+            free = IdSet.union(slot.free for slot in slots)
+        pools = [self.machine.cpus] if terms.rule == "kubelet" else self.cpu_pools(terms)
+        capacity = [max(column) for column in zip(*map(self.per_node, pools), strict=True)]
+        count = max(-(-request.millicpus // 1000), 1)
+        return Demand("cpus", "cpus", Amount(capacity, self.per_node(free), count))
+
+    def memory_demands(self, request: Request) -> list[Demand]:
+        none = [0] * len(self.machine.nodes)
+        return [
+            Demand(
+                "memory",
+                f"hugepages-{format_bytes(size)}" if size else "memory",
+                Amount(self.inventory.memory.get(size, none), self.memory.get(size, none), amount),
+                size,
+            )
+            for size, amount in (
+                (ORDINARY, request.memory_bytes),
+                *sorted(request.hugepages.items()),
+            )
+            if amount
+        ]
+
+    def free_devices(self, devices: Iterable[Device]) -> list[Device]:
+        """A device is free only when its whole IOMMU group is."""
+        return [
+            device
+            for device in devices
+            if self.held_devices.isdisjoint(
+                d.pci_address for d in self.inventory.iommu_group(device)
+            )
+        ]
+
+    def count_per_node(self, devices: Iterable[Device]) -> list[int]:
+        counts = [0] * len(self.machine.nodes)
+        for device in devices:
+            if (node := self.machine.home_of(device)) is not None:
+                counts[self.machine.position[node]] += 1
+        return counts
+
+    def device_demand(self, stock: Stock, count: int, terms: Terms) -> Demand:
+        """Devices of unknown locality, where admitted, make up for a lack of the others."""
+        free = self.free_devices(stock.devices)
+        located = self.count_per_node(free)
+        if terms.admit_unknown and sum(located) < count <= len(free):
+            count = sum(located)
+        amount = Amount(self.count_per_node(stock.devices), located, count)
+        return Demand("device", stock.name, amount, stock=stock)
+
+    def near_demand(self, device: Device, terms: Terms) -> Demand:
+        here = self.count_per_node([device])
+        waived = device.node is None and terms.admit_unknown
+        stock = Stock(device.name, "device", (device,))
+        return Demand("near", device.name, Amount(here, here, 0 if waived else 1), stock=stock)
+
+    def demands(self, request: Request, terms: Terms, cpu_pool: IdSet) -> list[Demand]:
+        return [
+            self.cpu_demand(request, terms, cpu_pool),
+            *self.memory_demands(request),
+            *(
+                self.device_demand(s, count, terms)
+                for s, count in self.inventory.stocks_for(request)
+            ),
+            *(self.near_demand(self.inventory.anchor(name), terms) for name in request.near),
+        ]

@@ -1,0 +1,38 @@
+"""Places something that already runs, and says how much of its memory stayed behind."""
+
+from numapin.formats import views
+from numapin.host import cgroups, procfs
+from numapin.model.quantity import format_bytes
+from numapin.model.request import Request
+from numapin.usecases import settle, targets
+from numapin.usecases.claim import claim, claim_unit
+from numapin.usecases.session import Session
+from numapin.usecases.survey import exclusive_cpus
+
+
+def adopt(
+    session: Session,
+    request: Request,
+    *,
+    pid: int | None = None,
+    unit: str | None = None,
+    cgroup: str | None = None,
+) -> views.Json:
+    """Takes exactly one of `pid`, `unit` and `cgroup`."""
+    if pid is not None:
+        placed, changed = claim(session, request._replace(unit=None), targets.of_pid(session, pid))
+    elif unit is not None:
+        placed, changed = claim_unit(session, request, unit)
+    else:
+        target = targets.of_cgroup(session, cgroup or "")
+        placed, changed = claim(session, request._replace(unit=target.unit), target)
+    view = views.claim(placed, exclusive_cpus(settle.claims_in_force(session)))
+    pids = cgroups.pids(placed.cgroup or "")
+    resident = procfs.residency(m for one in pids for m in procfs.mappings(one) or ())
+    behind = {
+        kind: sum(size for node, size in nodes.items() if node not in placed.placement.mems)
+        for kind, nodes in resident.items()
+    }
+    if sizes := [f"{format_bytes(size)} {kind}" for kind, size in behind.items() if size]:
+        view["warnings"].append(f"memory that stayed on other nodes: {', '.join(sizes)}")
+    return view | {"changed": changed, "stayed_behind_bytes": behind}

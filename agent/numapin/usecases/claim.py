@@ -1,0 +1,225 @@
+"""Plans, records, enforces and reads back one workload."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from numapin.enforce.neighbours import pinning_kept
+from numapin.formats.env import environment, environment_file
+from numapin.host import cgroups
+from numapin.ledger.files import write_whole
+from numapin.model.claim import Claim, Target
+from numapin.model.errors import BadInput, HostCannot, NumapinError, Refused
+from numapin.model.placement import Holding, Placement, Refusal
+from numapin.model.request import Request
+from numapin.plan.standing import conflicts, relocated
+from numapin.usecases import settle, targets
+from numapin.usecases.release import env_file, is_kept, let_go, reap
+from numapin.usecases.reserve import prepare_devices, reserve_declared
+from numapin.usecases.session import Session
+from numapin.usecases.survey import held_by_others
+
+DURATION_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, float("inf"))
+
+
+class NotAdmitted(Refused):
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(
+            f"cannot place {refusal.name}: {refusal.reason}", "; or ".join(refusal.suggestions)
+        )
+        self.refusal = refusal
+
+
+class Claimed(NamedTuple):
+    claim: Claim
+    changed: bool
+
+
+def _plan(session: Session, request: Request, target: Target, earlier: Claim | None) -> Placement:
+    ledger, planner = session.ledger, session.planner
+    claims = [claim for claim in ledger.heavy_claims() if claim.name != request.name]
+    foreign = held_by_others(session.site, planner, claims, [request], [target.cgroup or ""])
+    held = [*(claim.placement.holding() for claim in claims), ledger.light_holding(), *foreign]
+    before = Holding("")
+    if earlier:
+        placement = relocated(planner.inventory, earlier.placement)
+        if earlier.request == request and not conflicts(planner.inventory, placement, held):
+            return placement
+        before = placement.holding()
+    if found := planner.attempt(request, held, before):
+        return found
+    # Only now is it worth looking at each light claim: it may have ended, or be the one to name.
+    reap(session, [claim for claim in ledger.claims() if claim.is_light])
+    held = [claim.placement.holding() for claim in ledger.claims() if claim.name != request.name]
+    outcome = planner.place(request, held + foreign, before)
+    if isinstance(outcome, Refusal):
+        raise NotAdmitted(outcome)
+    return outcome
+
+
+def _is_target_of(claim: Claim, target: Target) -> bool:
+    if target.pids:
+        return cgroups.of_pid(target.pids[0]) == claim.cgroup
+    return target.cgroup == claim.cgroup
+
+
+def _check_unplaced(session: Session, name: str, target: Target) -> None:
+    cgroup = target.cgroup or cgroups.of_pid(target.pids[0]) or "/"
+    overlapping = [c for c in session.ledger.overlapping(cgroup) if c.name != name]
+    if reap(session, overlapping):
+        overlapping = [c for c in session.ledger.overlapping(cgroup) if c.name != name]
+    for other in overlapping:
+        if target.cgroup or cgroups.inside(cgroup, other.cgroup or ""):
+            raise Refused(
+                f"cannot place {name}: {cgroup} overlaps the cgroup of workload {other.name}",
+                f"release {other.name} first",
+            )
+
+
+def _intent(session: Session, request: Request, target: Target, placement: Placement) -> Claim:
+    """The claim with everything that undoing it will need. Nothing is changed yet."""
+    cpusets = session.cpusets
+    cgroup, unit = (target.cgroup, target.unit) if target.cgroup else cpusets.new_home(placement)
+    if target.pids and cgroups.populated(cgroup):
+        raise Refused(f"{cgroup} is in use, under another ledger", "choose another name")
+    fence, warnings = cpusets.fence_for(placement, cgroup)
+    claim = Claim(
+        request,
+        placement,
+        "claiming",
+        target.kind,
+        boot_id=session.boot_id,
+        cgroup=cgroup,
+        cgroup_id=0 if target.pids else cgroups.id_of(cgroup),
+        unit=unit,
+        keep=target.keep,
+        fence=fence,
+        steers_irqs=session.config.steer_irqs and (placement.exclusive or bool(placement.devices)),
+        warnings=warnings,
+    )
+    avoid = settle.to_avoid(claim, settle.claims_in_force(session))
+    claim = claim._replace(settings=cpusets.wanted(placement, avoid))
+    undo = cpusets.previous(claim, target.pids)
+    if cgroup in session.saved.get("released") and "cpuset.cpus" in undo.get("settings", ()):
+        undo["settings"]["cpuset.cpus"] = ""
+    if placement.devices:
+        from numapin.enforce import devices
+
+        undo["devices"] = devices.previous(placement, devices.wanted(placement, session.config))
+    return claim._replace(undo=undo)
+
+
+def enforce_cgroup(session: Session, claim: Claim, pids: tuple[int, ...] = ()) -> None:
+    with pinning_kept(claim.cgroup):
+        session.cpusets.apply(claim, pids)
+    if drift := session.cpusets.drift(claim):
+        raise HostCannot(
+            f"the kernel did not grant {claim.name} its placement: {'; '.join(drift)}",
+            f"look for a cpuset above or beside {claim.cgroup} that overlaps or excludes it",
+        )
+
+
+def _enforce(session: Session, claim: Claim, pids: tuple[int, ...]) -> Claim:
+    assert claim.cgroup
+    in_force = [] if claim.is_light else settle.claims_in_force(session)
+    if in_force:
+        released = session.saved.get("released")
+        session.saved.put("released", {k: v for k, v in released.items() if k != claim.cgroup})
+        with pinning_kept(claim.cgroup):
+            settle.shared_lists(session, in_force)
+        if failure := settle.hugepage_pools(session, in_force):
+            raise failure
+    enforce_cgroup(session, claim, pids)
+    if claim.placement.devices:
+        from numapin.enforce import devices
+
+        if any((changes := devices.wanted(claim.placement, session.config)).values()):
+            devices.apply(claim.placement, changes)
+            session.look_again()
+    stuck = settle.interrupts(session, in_force) if claim.steers_irqs else []
+    warnings = claim.warnings
+    if listed := [f"{i.number} ({i.name})" for i in stuck if i.effective & claim.placement.cpus]:
+        warnings += (f"these IRQs cannot be moved off its CPUs: {', '.join(listed)}",)
+    if claim.request.unit:
+        variables = environment(claim.placement, session.machine)
+        write_whole(env_file(session, claim.request.unit), environment_file(variables))
+    return claim._replace(state="active", cgroup_id=cgroups.id_of(claim.cgroup), warnings=warnings)
+
+
+def _claim(session: Session, request: Request, target: Target, starting: bool) -> Claimed:
+    ledger, name = session.ledger, request.name
+    reap(session, [claim for claim in ledger.heavy_claims() if claim.name != name])
+    if earlier := ledger.get(name):
+        if starting and earlier.kind == target.kind and earlier.keep == target.keep:
+            let_go(session, earlier, keep=True)
+        else:
+            reap(session, [earlier])
+    earlier = ledger.get(name)
+    if earlier and earlier.state == "active" and _is_target_of(earlier, target):
+        if earlier.request != request:
+            raise Refused(
+                f"{name} is placed already, with another request", f"release {name} first"
+            )
+        if drifted := bool(session.cpusets.drift(earlier)):
+            enforce_cgroup(session, earlier)
+        return Claimed(earlier, drifted)
+    declared = any(entry.request and entry.request.name == name for entry in session.declared)
+    if (earlier and (earlier.state != "idle" or earlier.kind != target.kind)) or (
+        declared and target.kind != "declared"
+    ):
+        raise Refused(f"another workload is named {name}", "release it, or choose another name")
+    _check_unplaced(session, name, target)
+    prepare_devices(session)
+    reserve_declared(session)
+
+    claim = _intent(session, request, target, _plan(session, request, target, ledger.get(name)))
+    ledger.put(claim)
+    try:
+        claim = _enforce(session, claim, target.pids)
+        ledger.put(claim)
+    except BaseException:
+        with suppress(Exception):  # the record stays, so the next command finishes this
+            let_go(session, claim, is_kept(session, claim))
+        raise
+    return Claimed(claim, True)
+
+
+def claim(session: Session, request: Request, target: Target, starting: bool = False) -> Claimed:
+    """`starting`: called from the workload's own start, so any earlier run of it is over."""
+    began, counts = time.monotonic(), {"requests": 1.0}
+    try:
+        return _claim(session, request, target, starting)
+    except NumapinError as error:
+        counts[f"errors {error.exit_status}"] = 1
+        raise
+    finally:
+        seconds = time.monotonic() - began
+        bucket = next(bound for bound in DURATION_BUCKETS if seconds <= bound)
+        session.ledger.count({**counts, "seconds": seconds, f"bucket {bucket}": 1})
+
+
+def claim_unit(
+    session: Session, request: Request | None, unit: str, starting: bool = False
+) -> Claimed:
+    """A declared unit always gets its declared request."""
+    entry = next((entry for entry in session.declared if entry.unit == unit), None)
+    target = targets.of_unit(session, unit)
+    if entry is None:
+        if request is None:
+            raise BadInput(
+                f"{unit} is not declared in {session.site.workloads_dir}",
+                "run systemctl daemon-reload",
+            )
+        return claim(session, request._replace(unit=unit), target)
+    if entry.request is None:
+        raise entry.error or BadInput(entry.path)
+    if request and request._replace(unit=unit) not in (
+        entry.request,
+        Request(entry.request.name, unit=unit, qos=request.qos, qos_reason=request.qos_reason),
+    ):
+        raise Refused(
+            f"{unit} is declared in {entry.path}, with another name or request", "change that file"
+        )
+    return claim(
+        session, entry.request, target._replace(kind="declared", keep=entry.path), starting
+    )

@@ -1,0 +1,90 @@
+"""Host-wide effects of the claims in force. Each step works out its goal anew, so it can repeat."""
+
+from functools import partial
+
+from numapin.enforce import cgroupfs, hugepages, irqs
+from numapin.host import cgroups
+from numapin.host.irqs import Irq, of_device
+from numapin.model.claim import Claim
+from numapin.model.errors import HostCannot
+from numapin.model.idset import IdSet
+from numapin.usecases.session import Session
+from numapin.usecases.survey import exclusive_cpus
+
+
+def claims_in_force(session: Session) -> list[Claim]:
+    return [claim for claim in session.ledger.heavy_claims() if claim.in_force]
+
+
+def to_avoid(claim: Claim, in_force: list[Claim]) -> IdSet:
+    """What a shared claim's own list of CPUs must leave out.
+
+    The kernel takes partitions out by itself, but a list that overlaps a sibling's partition
+    breaks that partition. In our shared slice there are no such siblings.
+    """
+    return exclusive_cpus(c for c in in_force if c.fence == "none" or claim.kind != "process")
+
+
+def shared_lists(session: Session, in_force: list[Claim]) -> None:
+    light = session.ledger.confined_light_claims(session.machine.cpus)
+    for claim in (*in_force, *light):
+        listed = claim.settings.get("cpuset.cpus")
+        if claim.placement.exclusive or claim.state != "active" or not listed:
+            continue
+        cpus = str(claim.placement.cpus - to_avoid(claim, in_force))
+        if cpus and cpus != listed:
+            session.ledger.put(claim._replace(settings={**claim.settings, "cpuset.cpus": cpus}))
+            if cgroups.id_of(claim.cgroup or ""):
+                session.cpusets.set(claim, {"cpuset.cpus": cpus})
+
+    # Lists that a release had to leave behind follow the pool, until someone else changes them.
+    pool = str(session.machine.cpus - exclusive_cpus(in_force))
+    released = {
+        cgroup: [cgroup_id, pool, now]
+        for cgroup, (cgroup_id, *lists) in session.saved.get("released").items()
+        if cgroups.id_of(cgroup) == cgroup_id
+        and (now := cgroups.read(cgroup, "cpuset.cpus")) in lists
+    }
+    session.saved.put("released", released)
+    for cgroup, (_, _, now) in released.items():
+        if now != pool:
+            cgroupfs.write_if_there(cgroup, "cpuset.cpus", pool)
+
+
+def hugepage_pools(session: Session, in_force: list[Claim]) -> HostCannot | None:
+    granted: dict[tuple[int, int], int] = {}
+    for node, page, size in (grant for claim in in_force for grant in claim.placement.memory):
+        if page:
+            granted[node, page] = granted.get((node, page), 0) + size // page
+    saved, save = session.saved.get("hugepages"), partial(session.saved.put, "hugepages")
+    return hugepages.resize(granted, session.config.grow_hugepages, saved, save)
+
+
+def interrupts(session: Session, in_force: list[Claim]) -> list[Irq]:
+    """Returns those that could not be moved off exclusive CPUs."""
+    machine, saved = session.machine, session.saved
+    steering = [claim for claim in in_force if claim.steers_irqs]
+    if not steering and not saved.get("irqs") and not saved.get("irqbalance"):
+        return []
+    exclusive = exclusive_cpus(steering)
+    unheld = machine.cpus - exclusive_cpus(in_force)
+    housekeeping = unheld - session.planner.inventory.tuned or unheld
+    owned = {}
+    for claim in steering:
+        for grant in claim.placement.devices:
+            device = machine.by_address.get(grant.pci_address)
+            if device and (home := machine.home_of(device)) is not None:
+                local = machine.node(home).cpus
+                if cpus := local & housekeeping or local & exclusive_cpus([claim]):
+                    owned |= dict.fromkeys(of_device(grant.pci_address), cpus)
+    irqs.tell_irqbalance(
+        exclusive, sorted(owned), saved.get("irqbalance"), partial(saved.put, "irqbalance")
+    )
+    return irqs.steer(exclusive, owned, housekeeping, saved.get("irqs"), partial(saved.put, "irqs"))
+
+
+def everything(session: Session) -> None:
+    in_force = claims_in_force(session)
+    shared_lists(session, in_force)
+    hugepage_pools(session, in_force)
+    interrupts(session, in_force)

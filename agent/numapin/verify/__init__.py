@@ -1,0 +1,1 @@
+"""Holds placements against what the kernel says."""

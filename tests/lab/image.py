@@ -1,0 +1,98 @@
+"""Builds a guest's root tree and disk image once, and keeps them in a cache."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+GUEST_FILES = Path(__file__).parent / "guest"
+CACHE = Path(os.environ.get("NUMAPIN_LAB_CACHE") or Path.home() / ".cache/numapin-lab")
+
+COMMON = """systemd systemd-sysv dbus udev kmod iproute2 procps linux-image-amd64 zstd
+    linux-headers-amd64 python3 python3-bpfcc python3-pyroute2 python3-psutil python3-cffi
+    python3-jeepney python3-yaml python3-tomli python3-prometheus-client python3-jinja2
+    numactl pciutils ethtool iputils-ping curl irqbalance""".split()
+PACKAGES = {
+    # Debian 12's QEMU has no igb, so every guest runs on the QEMU inside the Debian 13 tree.
+    "trixie": [*COMMON, "qemu-system-x86", "dpdk", "dpdk-dev"],
+    "bookworm": COMMON,
+}
+
+# A small initrd halves the time of an emulated boot.
+BEFORE = """
+mkdir -p "$1/etc/initramfs-tools/conf.d" "$1/usr/share/initramfs-tools/modules.d"
+echo MODULES=list > "$1/etc/initramfs-tools/conf.d/lab"
+printf '%s\\n' virtio_pci virtio_blk virtio_console ext4 crc32c 9p 9pnet_virtio \
+    > "$1/usr/share/initramfs-tools/modules.d/lab"
+"""
+AFTER = """
+echo lab > "$1/etc/hostname"
+mkdir "$1/lab"
+chroot "$1" systemctl enable lab-shell.service
+chroot "$1" systemctl disable irqbalance.service
+chroot "$1" systemctl mask serial-getty@ttyS0.service getty.target timers.target dpdk.service \
+    e2scrub_reap.service ldconfig.service systemd-hwdb-update.service systemd-firstboot.service
+"""
+COPIED = {
+    "shell.py": "/usr/local/sbin",
+    "bare-init": "/usr/local/sbin",
+    "lab-shell.service": "/etc/systemd/system",
+}
+
+
+def mirror():
+    """The Debian mirror that this machine's apt uses."""
+    if chosen := os.environ.get("NUMAPIN_LAB_MIRROR"):
+        return chosen
+    targets = subprocess.check_output(
+        ["apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)"], text=True
+    )
+    if found := re.search(r"^Debian (https?://\S+)", targets, re.M):
+        return found[1]
+    sys.exit("lab: apt knows no Debian mirror; run apt-get update, or set NUMAPIN_LAB_MIRROR")
+
+
+def ensure(suite):
+    """Return the folder that holds `tree/` and `root.img`, building it if the recipe changed."""
+    recipe = [*PACKAGES[suite], BEFORE, AFTER, *((GUEST_FILES / f).read_text() for f in COPIED)]
+    folder = CACHE / f"{suite}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{suite}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "root.img").exists():
+            for outdated in CACHE.glob(f"{suite}-*"):
+                subprocess.run(as_root("rm", "-rf", "--one-file-system", outdated), check=True)
+            build(suite, folder)
+    return folder
+
+
+def as_root(*command):
+    return [*([] if os.geteuid() == 0 else ["sudo"]), *map(str, command)]
+
+
+def build(suite, folder):
+    print(f"lab: building the {suite} image in {folder} (a few minutes, once)", flush=True)
+    folder.mkdir()
+    tree, partial = folder / "tree", folder / "root.partial"
+    bootstrap = as_root(
+        "mmdebstrap",
+        "--variant=apt",
+        f"--include={','.join(PACKAGES[suite])}",
+        f"--setup-hook={BEFORE}",
+        *(f"--customize-hook=copy-in {name} {place}" for name, place in COPIED.items()),
+        f"--customize-hook={AFTER}",
+        suite,
+        tree,
+        mirror(),
+    )
+    subprocess.run(bootstrap, check=True, cwd=GUEST_FILES)
+    print("lab: writing the disk image", flush=True)
+    subprocess.run(as_root("/sbin/mke2fs", "-qt", "ext4", "-d", tree, partial, "5G"), check=True)
+    subprocess.run(
+        as_root("chmod", "a+r", partial, tree / "vmlinuz", tree / "initrd.img"), check=True
+    )
+    shutil.move(partial, folder / "root.img")

@@ -1,0 +1,61 @@
+"""The guests that the lab can boot, and the QEMU arguments that give each its hardware."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Shape:
+    name: str
+    suite: str
+    nodes: int
+    cores_per_node: int
+    threads: int
+    node_mib: int
+    nic_nodes: tuple = ()
+    kernel_arguments: str = ""
+
+    @property
+    def systemd(self):
+        return "init=" not in self.kernel_arguments
+
+    def hardware(self):
+        per_node = self.cores_per_node * self.threads
+        args = [
+            f"-m {self.nodes * self.node_mib}M",
+            f"-smp {self.nodes * per_node},sockets={self.nodes},"
+            f"cores={self.cores_per_node},threads={self.threads}",
+            "-device intel-iommu,intremap=on,caching-mode=on",
+        ]
+        for node in range(self.nodes):
+            cpus = f"{node * per_node}-{(node + 1) * per_node - 1}"
+            args += [
+                f"-object memory-backend-ram,id=m{node},size={self.node_mib}M",
+                f"-numa node,nodeid={node},memdev=m{node},cpus={cpus}",
+            ]
+        # The bus number names the NIC: the first is enp65s0, the second enp129s0.
+        for i, node in enumerate(self.nic_nodes):
+            args += [
+                f"-device pxb-pcie,id=pxb{i},bus_nr={64 * (i + 1)},numa_node={node},bus=pcie.0",
+                f"-device pcie-root-port,id=rp{i},bus=pxb{i},chassis={i + 1},slot=0",
+                f"-netdev hubport,id=n{i},hubid=0",
+                f"-device igb,bus=rp{i},netdev=n{i},romfile=",
+            ]
+        return " ".join(args).split()
+
+
+SHAPES = {
+    shape.name: shape
+    for shape in (
+        Shape("two-node", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1)),
+        Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),
+        Shape(
+            "ten-node",
+            "trixie",
+            10,
+            1,
+            1,
+            384,
+            kernel_arguments="init=/usr/local/sbin/bare-init isolcpus=8,9",
+        ),
+    )
+}

@@ -1,0 +1,205 @@
+"""Boots a guest, or joins one that is up, and runs shell scripts in it."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.lab import image
+
+PROJECT = Path(__file__).parents[2]
+LIFETIME = "4h"
+BOOT_SECONDS = 400
+
+INSTALL = """
+mountpoint -q /lab || mount -t 9p -o trans=virtio,msize=512000 share /lab
+cp -r /lab/root/. /
+"""
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    def json(self):
+        return json.loads(self.out)
+
+
+def has_kvm():
+    """Some hosts have a /dev/kvm that runs only paravirtual kernels, so ask the CPU too."""
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    return bool(flags & {"vmx", "svm"}) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def stage(root):
+    """Lays out what the guest gets: numapin from a built wheel, its units, and the workloads."""
+    shutil.rmtree(root, ignore_errors=True)
+    programs, library = root / "usr/local/bin", root / "usr/lib/python3/dist-packages"
+    programs.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as wheels:
+        for stale in PROJECT.glob("build/lib.*/numapin/**/*.py"):
+            stale.unlink()
+        build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", wheels, PROJECT]
+        subprocess.run(build, check=True, capture_output=True)
+        zipfile.ZipFile(next(Path(wheels).glob("*.whl"))).extractall(library)
+    (root / "usr/bin").mkdir()
+    (root / "usr/bin/numapin").write_text(
+        "#!/usr/bin/python3\nfrom numapin.cli.main import main\nraise SystemExit(main())\n"
+    )
+    (root / "usr/bin/numapin").chmod(0o755)
+    for name, folder in (("numapin.service", "system"), ("numapin-generator", "system-generators")):
+        (root / "usr/lib/systemd" / folder).mkdir(parents=True)
+        shutil.copy(PROJECT / "systemd" / name, root / "usr/lib/systemd" / folder)
+    for program in image.GUEST_FILES.glob("*.py"):
+        if program.name not in image.COPIED:
+            shutil.copy(program, programs / program.stem)
+    source = image.GUEST_FILES / "workload.c"
+    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
+    subprocess.run(["cc", *flags, source, "-o", programs / "workload"], check=True)
+
+
+class Guest:
+    def __init__(self, shape):
+        self.shape = shape
+        self.folder = image.CACHE / "guests" / shape.name
+        self._connection = None
+        self._pending = b""
+
+    def pid(self):
+        with suppress(OSError, ValueError):
+            pid = int((self.folder / "pid").read_text())
+            if str(self.folder).encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
+                return pid
+        return None
+
+    def _command(self):
+        disk, tools = image.ensure(self.shape.suite), image.ensure("trixie") / "tree"
+        libraries = tools / "usr/lib/x86_64-linux-gnu"
+        kernel = (
+            "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on iommu=pt"
+        )
+        kernel += " tsc=reliable nowatchdog cryptomgr.notests " + self.shape.kernel_arguments
+        return [
+            *("timeout", LIFETIME, "nice", "env", f"QEMU_MODULE_DIR={libraries}/qemu"),
+            *(libraries / "ld-linux-x86-64.so.2", "--library-path", libraries),
+            tools / "usr/bin/qemu-system-x86_64",
+            *("-L", tools / "usr/share/qemu", "-L", tools / "usr/share/seabios"),
+            *("-machine", "q35,kernel-irqchip=split", "-nodefaults", "-display", "none"),
+            *(
+                ("-accel", "kvm", "-cpu", "host")
+                if has_kvm()
+                else ("-accel", "tcg,thread=multi", "-cpu", "Nehalem")
+            ),
+            *self.shape.hardware(),
+            *("-drive", f"file={disk}/root.img,format=raw,id=disk,if=none,snapshot=on"),
+            *("-device", "virtio-blk-pci,drive=disk,bus=pcie.0"),
+            *("-fsdev", f"local,id=share,path={self.folder}/share,security_model=none"),
+            *("-device", "virtio-9p-pci,fsdev=share,mount_tag=share,bus=pcie.0"),
+            *("-chardev", f"socket,id=shell,path={self.folder}/shell,server=on,wait=off"),
+            *(
+                "-device",
+                "virtio-serial-pci,bus=pcie.0",
+                "-device",
+                "virtserialport,chardev=shell,name=shell",
+            ),
+            *("-serial", f"file:{self.folder}/console", "-pidfile", self.folder / "pid"),
+            *(
+                "-kernel",
+                disk / "tree/vmlinuz",
+                "-initrd",
+                disk / "tree/initrd.img",
+                "-append",
+                kernel,
+            ),
+        ]
+
+    def start(self):
+        """Returns whether it had to be booted. Either way, the guest gets today's source."""
+        (self.folder / "share").mkdir(parents=True, exist_ok=True)
+        if booting := not self.pid():
+            command = self._command()
+            print(
+                f"lab: booting {self.shape.name} ({'KVM' if has_kvm() else 'emulated'})", flush=True
+            )
+            with open(self.folder / "qemu.log", "w") as log:
+                self._qemu = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        stage(self.folder / "share/root")
+        self.wait_until_up()
+        self.run(INSTALL)
+        return booting
+
+    def wait_until_up(self, old_boot=""):
+        deadline = time.monotonic() + BOOT_SECONDS
+        while time.monotonic() < deadline and self.pid():
+            with suppress(OSError):
+                if self._exchange("cat /proc/sys/kernel/random/boot_id", 2).out != old_boot:
+                    if self.shape.systemd:
+                        self.run("systemctl is-system-running --wait", check=False)
+                    return
+            time.sleep(0.5)
+        logs = (self.folder / name for name in ("qemu.log", "console"))
+        tails = "\n".join(log.read_text(errors="replace")[-3000:] for log in logs if log.exists())
+        raise RuntimeError(f"{self.shape.name} did not boot:\n{tails}")
+
+    def reboot(self):
+        old_boot = self.run("cat /proc/sys/kernel/random/boot_id").out
+        self.run("systemd-run --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot")
+        self.wait_until_up(old_boot)
+        self.run("mount -t 9p -o trans=virtio,msize=512000 share /lab")
+
+    def stop(self):
+        if pid := self.pid():
+            os.kill(pid, signal.SIGTERM)
+            while self.pid():
+                time.sleep(0.1)
+
+    def _exchange(self, script, timeout):
+        if self._connection is None:
+            connection = socket.socket(socket.AF_UNIX)
+            connection.connect(str(self.folder / "shell"))
+            self._connection = connection
+        job = {"id": uuid.uuid4().hex, "script": script, "timeout": max(timeout, 30)}
+        self._connection.settimeout(timeout + min(timeout, 20))
+        self._connection.sendall(b"\n" + json.dumps(job).encode() + b"\n")
+        while True:
+            while b"\n" not in self._pending:
+                if not (chunk := self._connection.recv(1 << 20)):
+                    raise ConnectionError(f"{self.shape.name} went down")
+                self._pending += chunk
+            line, _, self._pending = self._pending.partition(b"\n")
+            if job["id"].encode() in line:
+                reply = json.loads(line)
+                return Result(reply["status"], reply["out"].rstrip("\n"), reply["err"])
+
+    def run(self, script, check=True, timeout=300):
+        """Runs under `bash -e`, as root."""
+        result = self._exchange(script, timeout)
+        assert not (check and result.status), (
+            f"{script}\nexit {result.status}\n{result.out}\n{result.err}"
+        )
+        return result
+
+    def write(self, path, text):
+        self.run(f"mkdir -p {Path(path).parent}; printf %s {shlex.quote(text)} > {path}")
+
+    def wait_for(self, condition, seconds=90):
+        self.run(f"until {condition}; do sleep 0.1; done", timeout=seconds)
