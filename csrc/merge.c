@@ -197,10 +197,10 @@ static int widest_of_narrowest(const struct merge *m)
     int widest = 0;
 
     for (int r = 0; r < m->hints->resources; r++) {
-        int narrowest = 0;
+        int narrowest = -1;
         for (int hint = m->first[r]; hint < m->first[r + 1]; hint++) {
-            int width = m->hints->any_node[hint] ? 0 : width_of(m, mask_of(m, hint));
-            if (width && (!narrowest || width < narrowest))
+            int width = width_of(m, mask_of(m, hint));
+            if (!m->hints->any_node[hint] && (narrowest < 0 || width < narrowest))
                 narrowest = width;
         }
         widest = narrowest > widest ? narrowest : widest;

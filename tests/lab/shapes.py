@@ -24,7 +24,7 @@ class Shape:
             f"-m {self.nodes * self.node_mib}M",
             f"-smp {self.nodes * per_node},sockets={self.nodes},"
             f"cores={self.cores_per_node},threads={self.threads}",
-            "-device intel-iommu,intremap=on,caching-mode=on",
+            "-device intel-iommu",
         ]
         for node in range(self.nodes):
             cpus = f"{node * per_node}-{(node + 1) * per_node - 1}"

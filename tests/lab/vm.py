@@ -20,7 +20,7 @@ from tests.lab import image
 
 PROJECT = Path(__file__).parents[2]
 LIFETIME = "4h"
-BOOT_SECONDS = 400
+BOOT_SECONDS = 240
 
 INSTALL = """
 mountpoint -q /lab || mount -t 9p -o trans=virtio,msize=512000 share /lab
@@ -88,20 +88,18 @@ class Guest:
     def _command(self):
         disk, tools = image.ensure(self.shape.suite), image.ensure("trixie") / "tree"
         libraries = tools / "usr/lib/x86_64-linux-gnu"
-        kernel = (
-            "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on iommu=pt"
-        )
+        kernel = "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off intel_iommu=on iommu=pt"
         kernel += " tsc=reliable nowatchdog cryptomgr.notests " + self.shape.kernel_arguments
         return [
             *("timeout", LIFETIME, "nice", "env", f"QEMU_MODULE_DIR={libraries}/qemu"),
             *(libraries / "ld-linux-x86-64.so.2", "--library-path", libraries),
             tools / "usr/bin/qemu-system-x86_64",
             *("-L", tools / "usr/share/qemu", "-L", tools / "usr/share/seabios"),
-            *("-machine", "q35,kernel-irqchip=split", "-nodefaults", "-display", "none"),
+            *("-machine", "q35", "-nodefaults", "-display", "none"),
             *(
                 ("-accel", "kvm", "-cpu", "host")
                 if has_kvm()
-                else ("-accel", "tcg,thread=multi", "-cpu", "Nehalem")
+                else ("-accel", "tcg,thread=single", "-cpu", "Nehalem")
             ),
             *self.shape.hardware(),
             *("-drive", f"file={disk}/root.img,format=raw,id=disk,if=none,snapshot=on"),

@@ -42,10 +42,13 @@ def wrapped(first: str, text: str) -> Iterator[str]:
 
 
 def show(
-    view: dict[str, Any], as_json: bool, text: Callable[[dict[str, Any]], Iterable[str]]
+    view: dict[str, Any],
+    as_json: bool,
+    text: Callable[[dict[str, Any]], Iterable[str]],
+    one_line: bool = False,
 ) -> None:
     if as_json:
-        print(json.dumps(view, indent=2))
+        print(json.dumps(view, indent=None if one_line else 2))
     else:
         write_lines(text(view))
 

@@ -9,7 +9,7 @@ from typing import Any
 from numapin.enforce import files
 from numapin.host.netlink import Link, read_links, read_vfs, route_socket
 from numapin.host.sysfs import PCI, netdevs_of
-from numapin.host.tree import LIVE
+from numapin.host.tree import LIVE, link
 from numapin.model.config import Config, Pool
 from numapin.model.errors import BadInput, HostCannot
 from numapin.model.machine import Machine
@@ -64,8 +64,8 @@ def _link(links: Mapping[str, Link], pci_address: str | None) -> Link | None:
 
 
 def _pf_link(links: Mapping[str, Link], grant: DeviceGrant) -> Link:
-    if link := _link(links, grant.pf):
-        return link
+    if interface := _link(links, grant.pf):
+        return interface
     raise HostCannot(f"PF {grant.pf} has no interface to set its VF through", "bind its driver")
 
 
@@ -76,10 +76,10 @@ def previous(placement: Placement, changes: Mapping[str, Mapping[str, Any]]) -> 
         for grant in placement.devices:
             at, change = f"{PCI}/{grant.pci_address}", changes[grant.pci_address]
             before: dict[str, Any] = {}
-            if link := _link(links, grant.pci_address):
-                before = {"up": link.up, "addresses": list(link.addresses)}
+            if interface := _link(links, grant.pci_address):
+                before = {"up": interface.up, "addresses": list(interface.addresses)}
             if "driver" in change:
-                before["driver"] = LIVE.link(f"{at}/driver")
+                before["driver"] = link(LIVE, f"{at}/driver")
                 before["override"] = (LIVE.read(f"{at}/driver_override") or "").replace(
                     "(null)", ""
                 )
@@ -97,12 +97,12 @@ def _bind(pci_address: str, driver: str | None, override: str, anew: bool) -> No
     if driver and not LIVE.names(f"sys/bus/pci/drivers/{driver}"):
         _run("modprobe", driver)
     files.write(f"/{at}/driver_override", override)
-    if anew or LIVE.link(f"{at}/driver") != driver:
-        if LIVE.link(f"{at}/driver"):
+    if anew or link(LIVE, f"{at}/driver") != driver:
+        if link(LIVE, f"{at}/driver"):
             files.write(f"/{at}/driver/unbind", pci_address)
         if driver:
             files.write("/sys/bus/pci/drivers_probe", pci_address)
-    if LIVE.link(f"{at}/driver") != driver:
+    if link(LIVE, f"{at}/driver") != driver:
         raise HostCannot(
             f"{pci_address} did not bind to {driver}",
             "vfio-pci needs its module and an IOMMU (intel_iommu=on); see dmesg",
@@ -126,7 +126,7 @@ def apply(placement: Placement, changes: Mapping[str, Mapping[str, Any]]) -> Non
         if change.keys() & {"mac", "vlan"}:
             with route_socket() as route:
                 _set_vf(route, read_links(route), grant, change)
-        driver = LIVE.link(f"{PCI}/{grant.pci_address}/driver")
+        driver = link(LIVE, f"{PCI}/{grant.pci_address}/driver")
         if "driver" in change:
             _bind(grant.pci_address, change["driver"], change["driver"], anew=False)
         elif "mac" in change and driver:  # a VF's driver reads its address only as it binds
@@ -157,15 +157,15 @@ def _put_back(grant: DeviceGrant, before: Mapping[str, Any]) -> None:
         links = read_links(route)
         _set_vf(route, links, grant, before)
         if "driver" in before or "mac" in before:
-            driver = before.get("driver", LIVE.link(f"{PCI}/{address}/driver"))
+            driver = before.get("driver", link(LIVE, f"{PCI}/{address}/driver"))
             _bind(address, driver, before.get("override", ""), anew="mac" in before)
             _run("udevadm", "settle", "--timeout=10")
             links = read_links(route)
-        if "up" in before and (link := _link(links, address)):
+        if "up" in before and (interface := _link(links, address)):
             # Deleting a primary IPv4 address takes its secondaries along, so those go first.
-            for entry in reversed(link.addresses):
+            for entry in reversed(interface.addresses):
                 if entry not in before["addresses"]:
                     ip, _, length = entry.partition("/")
-                    route.addr("del", index=link.ifindex, address=ip, prefixlen=int(length))
-            if link.up != before["up"]:
-                route.link("set", index=link.ifindex, state="up" if before["up"] else "down")
+                    route.addr("del", index=interface.ifindex, address=ip, prefixlen=int(length))
+            if interface.up != before["up"]:
+                route.link("set", index=interface.ifindex, state="up" if before["up"] else "down")

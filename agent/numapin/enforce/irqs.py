@@ -13,24 +13,26 @@ from numapin.host.tree import LIVE
 from numapin.model.errors import BadInput
 from numapin.model.idset import EMPTY, IdSet
 
-DEFAULT = "default"  # the mask that interrupts get when a driver first asks for them
+DEFAULT = "default"
+# Masks that are steered like an interrupt's: the one that new interrupts get, and unbound work's.
+MASKS = {DEFAULT: "proc/irq/default_smp_affinity", "workqueues": f"{irqs.WORKQUEUES}/cpumask"}
 
 Save = Callable[[dict[str, Any]], None]
 
 
 def _read(key: str) -> IdSet | None:
-    if key != DEFAULT:
+    if key not in MASKS:
         return irqs.affinity_of(int(key))
-    return IdSet.parse_hex(LIVE.read("proc/irq/default_smp_affinity") or "0")
+    # Since Linux 6.8 the workqueues' cpumask reads back less any isolated partitions.
+    return IdSet.parse_hex(LIVE.read(f"{MASKS[key]}_requested") or LIVE.read(MASKS[key]) or "0")
 
 
 def _write(key: str, cpus: IdSet) -> None:
-    if key != DEFAULT:
-        files.write(f"/proc/irq/{key}/smp_affinity_list", cpus)
-    else:
+    if key in MASKS:
         shifts = range((cpus.mask.bit_length() - 1) // 32 * 32, -1, -32)
-        mask = ",".join(f"{cpus.mask >> shift & 0xFFFFFFFF:x}" for shift in shifts)
-        files.write("/proc/irq/default_smp_affinity", mask)
+        files.write(f"/{MASKS[key]}", ",".join(f"{cpus.mask >> n & 0xFFFFFFFF:x}" for n in shifts))
+    else:
+        files.write(f"/proc/irq/{key}/smp_affinity_list", cpus)
 
 
 def steer(
@@ -46,13 +48,13 @@ def steer(
     """
     changes, keep = {}, {}
     default = saved.get(DEFAULT)
-    for key in (DEFAULT, *map(str, irqs.numbers())):
+    for key in (*MASKS, *map(str, irqs.numbers())):
         if not (current := _read(key)):
             continue
         # An interrupt that appeared meanwhile was born with our default mask.
         first, *ours = saved.get(key) or default or [str(current)]
         original = IdSet.parse(first) if str(current) in ours else current
-        own = None if key == DEFAULT else owned.get(int(key))
+        own = None if key in MASKS else owned.get(int(key))
         if own:
             wanted = original if original <= own else own
         elif original & exclusive:
@@ -73,7 +75,7 @@ def steer(
             _write(key, cpus)
         except WriteFailed:  # the kernel manages it, or it has gone
             keep.pop(key, None)
-            irq = None if key == DEFAULT else irqs.read_irq(int(key))
+            irq = None if key in MASKS else irqs.read_irq(int(key))
             if irq and irq.effective & exclusive:
                 stuck.append(irq)
     save(keep)

@@ -6,7 +6,7 @@ from typing import Any
 
 from numapin.formats.documents import Field, fold, read_documents
 from numapin.formats.request import pairs, parse_name, read_hugepages, read_options
-from numapin.model.config import FENCES, FORMULAS, Config, Pool, Reservation, Service
+from numapin.model.config import FENCES, FORMULAS, Config, Pool, Reservation, Service, Thresholds
 from numapin.model.errors import BadInput, quoted
 from numapin.model.idset import IdSet
 from numapin.model.quantity import parse_bytes, parse_millicpus, parse_seconds
@@ -71,12 +71,16 @@ def _period(field: Field) -> float:
     return seconds
 
 
-def parse_eviction(text: str) -> dict[str, Any]:
-    if not text.endswith("%"):
-        return {"eviction_bytes": parse_bytes(text)}
-    if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?\s*%", text):
-        raise BadInput(f"{quoted(text)} is not a share below 100%", "write it like 5% or 100Mi")
-    return {"eviction_bytes": 0, "eviction_percent": float(text[:-1])}
+def _share(text: str) -> float:
+    if not re.fullmatch(r"(100|[0-9]{1,2}(\.[0-9]+)?)\s*%", text):
+        raise BadInput(f"{quoted(text)} is not a percentage", 'write it with its sign, like "5%"')
+    return float(text[:-1]) / 100
+
+
+def _eviction(text: str) -> dict[str, Any]:
+    if text.endswith("%"):
+        return {"eviction_bytes": 0, "eviction_share": _share(text)}
+    return {"eviction_bytes": parse_bytes(text), "eviction_share": 0}
 
 
 CPU: Keys = {
@@ -94,6 +98,21 @@ SERVICE: Keys = {
     "group": ("group", Field.text),
     "metrics-address": ("metrics_address", _tcp_address),
     "reconcile-every": ("reconcile_seconds", _period),
+    "verify-every": ("verify_every_seconds", _period),
+    "verify-for": ("verify_seconds", _period),
+}
+THRESHOLDS: Keys = {
+    **{
+        key: (key.replace("-", "_"), lambda f: f.parsed(_share))
+        for key in (
+            "remote-memory",
+            "remote-allocations",
+            "remote-access",
+            "cross-node-traffic",
+            "intrusion",
+        )
+    },
+    "migrations-per-second": ("migrations_per_second", Field.integer),
 }
 TOPOLOGY: Keys = {
     "policy": ("policy", lambda f: f.choice(POLICIES)),
@@ -110,7 +129,7 @@ RESERVATION: Keys = {
     "reserved-memory": ("memory_bytes", lambda f: f.parsed(parse_bytes)),
     "system-cpu": ("system_millicpus", lambda f: f.parsed(parse_millicpus)),
     "system-memory": ("system_memory_bytes", lambda f: f.parsed(parse_bytes)),
-    "eviction": ("eviction", lambda f: f.parsed(parse_eviction)),
+    "eviction": ("eviction", lambda f: f.parsed(_eviction)),
 }
 POOL: Keys = {
     "pf": ("pfs", _words),
@@ -139,7 +158,7 @@ def _section(field: Field | None, keys: Keys) -> dict[str, Any]:
 
 def read_reservation(field: Field | None, base: Reservation) -> Reservation:
     found = _section(field, RESERVATION)
-    eviction = {"eviction_percent": 0, **found.pop("eviction")} if "eviction" in found else {}
+    eviction = found.pop("eviction", {})
     return base._replace(**found, **eviction)
 
 
@@ -171,7 +190,7 @@ def _options(cpu: Field | None, topology: Field | None) -> dict[str, Any]:
 
 def config_in(document: Field) -> Config:
     top = document.table(
-        ("version", "cpu", "memory", "topology", "reservation", "pools", "service")
+        ("version", "cpu", "memory", "topology", "reservation", "pools", "service", "thresholds")
     )
     if "version" in top:
         top["version"].check_version(VERSION)
@@ -182,6 +201,7 @@ def config_in(document: Field) -> Config:
         **(cpu | options | topology),
         **_section(top.get("memory"), MEMORY),
         service=Service(**_section(top.get("service"), SERVICE)),
+        thresholds=Thresholds(**_section(top.get("thresholds"), THRESHOLDS)),
         reservation=read_reservation(top.get("reservation"), Reservation()),
         pools=tuple(_pool(name, field) for name, field in pools.items()),
     )

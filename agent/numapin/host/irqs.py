@@ -5,6 +5,8 @@ from typing import NamedTuple
 from numapin.host.tree import LIVE, Tree
 from numapin.model.idset import IdSet
 
+WORKQUEUES = "sys/devices/virtual/workqueue"
+
 
 class Irq(NamedTuple):
     number: int

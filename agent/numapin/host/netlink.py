@@ -1,15 +1,15 @@
 """Link and VF state that sysfs does not have. sysfs enumerates; this only adds."""
 
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from numapin.model.errors import HostCannot
+from numapin.model.machine import Device, Machine
 
 IFF_UP = 1
-# RTEXT_FILTER_VF | RTEXT_FILTER_SKIP_STATS: with statistics the list overflows past 222 VFs.
-VF_LIST = 1 | 8
+VFS, SKIP_STATISTICS = 1, 8  # with statistics, the list overflows past 222 VFs
 
 
 class Link(NamedTuple):
@@ -60,13 +60,36 @@ def read_links(route: Any) -> dict[str, Link]:
     }
 
 
+def _vf_list(route: Any, pf: Link, mask: int) -> list[Any]:
+    # get_links() of pyroute2 before 0.9.1 never sends the mask.
+    reply = next(iter(route.link("get", index=pf.ifindex, ext_mask=mask)))
+    listed = reply.get_attr("IFLA_VFINFO_LIST")
+    return list(listed.get_attrs("IFLA_VF_INFO")) if listed else []
+
+
 def read_vfs(route: Any, pf: Link) -> dict[int, VfState]:
     """By VF index. The kernel may cut a long list short."""
-    # get_links() of pyroute2 before 0.9.1 never sends the mask.
-    reply = next(iter(route.link("get", index=pf.ifindex, ext_mask=VF_LIST)))
-    listed = reply.get_attr("IFLA_VFINFO_LIST")
     found = {}
-    for vf in listed.get_attrs("IFLA_VF_INFO") if listed else ():
+    for vf in _vf_list(route, pf, VFS | SKIP_STATISTICS):
         mac, vlan = vf.get_attr("IFLA_VF_MAC"), vf.get_attr("IFLA_VF_VLAN")
         found[mac["vf"]] = VfState(mac["mac"], vlan["vlan"] if vlan else 0)
     return found
+
+
+def vf_packet_counts(machine: Machine, vfs: Sequence[Device]) -> dict[str, tuple[int, int] | None]:
+    """Packets sent and received, as each VF's PF counts them. Not every driver does."""
+    counts: dict[str, tuple[int, int] | None] = {vf.pci_address: None for vf in vfs}
+    if not vfs:
+        return counts
+    with suppress(HostCannot), route_socket() as route:
+        links = read_links(route)
+        for vf in vfs:
+            pf = links.get(machine.by_address[vf.pf or ""].name)
+            for entry in _vf_list(route, pf, VFS) if pf else ():
+                stats = entry.get_attr("IFLA_VF_STATS")
+                if stats and entry.get_attr("IFLA_VF_MAC")["vf"] == vf.vf_index:
+                    sent, received = (
+                        stats.get_attr(f"IFLA_VF_STATS_{way}_PACKETS") for way in ("TX", "RX")
+                    )
+                    counts[vf.pci_address] = sent or 0, received or 0
+    return counts

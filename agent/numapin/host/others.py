@@ -1,8 +1,7 @@
 """CPUs and devices that something other than numapin already uses."""
 
 import json
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from numapin.host import cgroups
 from numapin.host.procfs import affinity
@@ -85,17 +84,16 @@ def pinned_cpus(
     return holdings
 
 
-def _open_vfio_files() -> set[str]:
-    opened = set()
-    for pid in filter(str.isdecimal, LIVE.names("proc")):
-        for number in LIVE.names(f"proc/{pid}/fd"):
-            try:
-                target = os.readlink(f"/proc/{pid}/fd/{number}")
-            except OSError:
-                continue
-            if target.startswith(("/dev/vfio/", "/dev/uio")):
-                opened.add(target.rpartition("/")[2].removeprefix("noiommu-"))
-    return opened
+def vfio_groups(pids: Iterable[int | str], tree: Tree = LIVE) -> set[str]:
+    """The IOMMU groups, and the vfioN or uioN devices, that these processes hold open."""
+    targets = (
+        tree.target(f"proc/{p}/fd/{n}") or "" for p in pids for n in tree.names(f"proc/{p}/fd")
+    )
+    return {
+        target.rpartition("/")[2].removeprefix("noiommu-")
+        for target in targets
+        if target.startswith(("/dev/vfio/", "/dev/uio"))
+    }
 
 
 def devices_in_use(devices: Sequence[Device], preconfigured: Collection[str]) -> list[Holding]:
@@ -106,7 +104,11 @@ def devices_in_use(devices: Sequence[Device], preconfigured: Collection[str]) ->
     if any(device.netdevs for device in devices):
         with route_socket() as route:
             links = read_links(route)
-    opened = _open_vfio_files() if any(d.driver in WITHOUT_NETDEV for d in devices) else set()
+    opened = (
+        vfio_groups(filter(str.isdecimal, LIVE.names("proc")))
+        if any(d.driver in WITHOUT_NETDEV for d in devices)
+        else set()
+    )
     users: dict[str, list[str]] = {}
     for device in devices:
         at, user = f"sys/bus/pci/devices/{device.pci_address}", None

@@ -9,7 +9,7 @@ from numapin.model.idset import IdSet
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 KERNEL_THREAD = 0x00200000  # PF_KTHREAD
-BOUND_TO_CPU = 0x04000000  # PF_NO_SETAFFINITY
+LARGE_FILE_BYTES = 32 << 20
 
 # Resident bytes by kind ("anonymous", "file" or "huge"), then by node.
 Residency = dict[str, dict[int, int]]
@@ -28,6 +28,11 @@ class Mapping(NamedTuple):
     kind: str
     page_bytes: int
     bytes_by_node: dict[int, int]
+
+    @property
+    def is_data(self) -> bool:
+        """Small files are mostly code, which all processes share and the CPU's caches hold."""
+        return self.kind != "file" or sum(self.bytes_by_node.values()) >= LARGE_FILE_BYTES
 
 
 def stat(thread: int, tree: Tree = LIVE) -> Stat | None:
@@ -77,6 +82,15 @@ def mappings(pid: int, tree: Tree = LIVE) -> list[Mapping] | None:
         kind = "huge" if "huge" in values else "anonymous" if own or copied else "file"
         found.append(Mapping(int(start, 16), kind, page, nodes))
     return found
+
+
+def mapping_ends(pid: int) -> dict[int, int]:
+    ranges = (
+        line.partition(" ")[0].split("-")
+        for line in (LIVE.read(f"proc/{pid}/maps") or "").split("\n")
+        if line
+    )
+    return {int(start, 16): int(end, 16) for start, end in ranges}
 
 
 def residency(found: Iterable[Mapping]) -> Residency:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from numapin.host.tree import Tree
+from numapin.host.tree import Tree, link
 from numapin.model.errors import BadInput, quoted
 from numapin.model.idset import EMPTY, MAX_ID, IdSet
 from numapin.model.machine import Core, Device, Machine, Node, NodeKind, PagePool
@@ -210,8 +210,8 @@ def _read_devices(
         at = f"{PCI}/{address}"
         entries = tree.names(at)
         for index in _numbered(entries, "virtfn"):
-            functions[tree.link(f"{at}/virtfn{index}")] = (address, index)
-        group = tree.link(f"{at}/iommu_group") or ""
+            functions[link(tree, f"{at}/virtfn{index}")] = (address, index)
+        group = link(tree, f"{at}/iommu_group") or ""
         has_netdev = any(entry.startswith(("net", "virtio")) for entry in entries)
         devices[address] = Device(
             pci_address=address,
@@ -219,11 +219,11 @@ def _read_devices(
             pci_class=hexadecimal(f"{at}/class"),
             vendor=hexadecimal(f"{at}/vendor"),
             product=hexadecimal(f"{at}/device"),
-            driver=tree.link(f"{at}/driver"),
+            driver=link(tree, f"{at}/driver"),
             netdevs=netdevs_of(tree, address) if has_netdev else (),
             iommu_group=int(group) if group.isdecimal() else None,
             total_vfs=_value(tree, f"{at}/sriov_totalvfs", _natural) or 0,
-            pf=tree.link(f"{at}/physfn") if "physfn" in entries else None,
+            pf=link(tree, f"{at}/physfn") if "physfn" in entries else None,
             memory_node=gpu_memory.get(address),
         )
     for vf, (pf, index) in functions.items():

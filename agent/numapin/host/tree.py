@@ -4,8 +4,9 @@ import os
 import posixpath
 from typing import Protocol
 
-from numapin.model.errors import BadInput
+from numapin.model.errors import BadInput, quoted
 
+SNAPSHOT_VERSION = 1
 MAX_FILE_BYTES = 64 << 20  # numa_maps of a process with many mappings
 MAX_ARCHIVE_BYTES = 1 << 30
 MAX_ARCHIVE_MEMBERS = 1_000_000
@@ -19,8 +20,13 @@ class Tree(Protocol):
     def read(self, path: str) -> str | None: ...
     def names(self, path: str) -> list[str]: ...
     def folders(self, path: str) -> list[str]: ...
-    def link(self, path: str) -> str | None:
-        """The last part of a symbolic link's target."""
+    def target(self, path: str) -> str | None: ...
+
+
+def link(tree: Tree, path: str) -> str | None:
+    """The last part of a symbolic link's target."""
+    target = tree.target(path)
+    return None if target is None else target.rstrip("/").rpartition("/")[2]
 
 
 class Folder:
@@ -58,9 +64,9 @@ class Folder:
         except OSError:
             return []
 
-    def link(self, path: str) -> str | None:
+    def target(self, path: str) -> str | None:
         try:
-            return os.readlink(self._root + path).rstrip("/").rpartition("/")[2]
+            return os.readlink(self._root + path)
         except OSError:
             return None
 
@@ -131,10 +137,9 @@ class Archive:
         at = self._resolve(path)
         return [name for name in self._folders.get(at, ()) if f"{at}/{name}" in self._folders]
 
-    def link(self, path: str) -> str | None:
+    def target(self, path: str) -> str | None:
         folder, _, name = path.rpartition("/")
-        target = self._links.get(f"{self._resolve(folder)}/{name}")
-        return None if target is None else target.rstrip("/").rpartition("/")[2]
+        return self._links.get(f"{self._resolve(folder)}/{name}")
 
 
 def _normal(path: str) -> str:
@@ -145,8 +150,13 @@ LIVE = Folder("/")
 
 
 def open_snapshot(path: str) -> Tree:
-    if not os.path.isdir(path):
-        return Archive(path)
+    tree = _folder(path) if os.path.isdir(path) else Archive(path)
+    if (version := tree.read("numapin-snapshot")) not in (None, str(SNAPSHOT_VERSION)):
+        raise BadInput(f"{path}: a snapshot of version {quoted(version)}", "upgrade numapin")
+    return tree
+
+
+def _folder(path: str) -> Folder:
     if os.path.isdir(f"{path}/sys"):
         return Folder(path)
     inside = [name for name in Folder(path).names("") if os.path.isdir(f"{path}/{name}/sys")]

@@ -21,7 +21,7 @@ class Reservation(NamedTuple):
     system_millicpus: int = 0  # and these add to it
     system_memory_bytes: int = 0
     eviction_bytes: int = 100 * MI
-    eviction_percent: float = 0
+    eviction_share: float = 0
 
 
 class Pool(NamedTuple):
@@ -50,6 +50,19 @@ class Service(NamedTuple):
     group: str | None = None  # may change things through the API, as root may
     metrics_address: tuple[str, int] | None = None
     reconcile_seconds: float = 60
+    verify_every_seconds: float | None = None
+    verify_seconds: float = 10
+
+
+class Thresholds(NamedTuple):
+    """Above these a check fails. All but the last are shares, from 0 to 1."""
+
+    remote_memory: float = 0.05
+    remote_allocations: float = 0.05
+    remote_access: float = 0.10
+    cross_node_traffic: float = 0.05
+    intrusion: float = 0.001  # of one CPU
+    migrations_per_second: int = 256
 
 
 class Config(NamedTuple):
@@ -68,3 +81,4 @@ class Config(NamedTuple):
     cap_memory: bool = False
     grow_hugepages: Mapping[int, int] = NOTHING  # the most bytes per node, by page size
     service: Service = Service()
+    thresholds: Thresholds = Thresholds()

@@ -44,7 +44,7 @@ def allocatable(capacity: Quantities, rules: Reservation) -> Allocatable:
         memory = _tiered(capacity.memory_bytes, MEMORY) // 10_000 // MI * MI
         memory = memory if legacy else min(memory, (20 * rules.pods + 256) * MI)
     reserved = Quantities(millicpus + rules.system_millicpus, memory + rules.system_memory_bytes)
-    eviction = rules.eviction_bytes + int(capacity.memory_bytes * rules.eviction_percent / 100)
+    eviction = rules.eviction_bytes + int(capacity.memory_bytes * rules.eviction_share)
     left = Quantities(
         max(capacity.millicpus - reserved.millicpus, 0),
         max(capacity.memory_bytes - reserved.memory_bytes - eviction, 0),

@@ -80,7 +80,11 @@ def interrupts(session: Session, in_force: list[Claim]) -> list[Irq]:
     irqs.tell_irqbalance(
         exclusive, sorted(owned), saved.get("irqbalance"), partial(saved.put, "irqbalance")
     )
-    return irqs.steer(exclusive, owned, housekeeping, saved.get("irqs"), partial(saved.put, "irqs"))
+    stuck = irqs.steer(
+        exclusive, owned, housekeeping, saved.get("irqs"), partial(saved.put, "irqs")
+    )
+    saved.put("unmovable", {"irqs": [irq.number for irq in stuck]} if stuck else {})
+    return stuck
 
 
 def everything(session: Session) -> None:

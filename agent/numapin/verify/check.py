@@ -1,0 +1,74 @@
+"""What is checked, and what a check may say."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from numapin.model.config import Fence
+from numapin.model.idset import IdSet
+from numapin.model.machine import Device, Machine
+from numapin.model.request import NOTHING
+
+Verdict = Literal["ok", "failed", "not measured"]
+
+
+class Subject(NamedTuple):
+    """A workload's intent: a claim's, or what an audit infers from a cpuset."""
+
+    name: str
+    cgroup: str
+    cpus: IdSet
+    mems: IdSet
+    exclusive: bool
+    fence: Fence = "none"
+    devices: tuple[str, ...] = ()  # PCI addresses of its own
+    near: tuple[str, ...] = ()
+
+    def owned(self, machine: Machine) -> list[Device]:
+        return [machine.by_address[a] for a in self.devices if a in machine.by_address]
+
+    def local_nodes(self, machine: Machine) -> IdSet:
+        """Memory here is not remote. That includes its own GPU's."""
+        gpus = (d.memory_node for d in self.owned(machine) if d.memory_node is not None)
+        return machine.local_memory(self.cpus) | machine.nodes_of(self.cpus) | IdSet.of(gpus)
+
+
+class Check(NamedTuple):
+    name: str
+    verdict: Verdict
+    summary: str
+    remedy: str = ""
+    details: Sequence[str] = ()
+    evidence: Mapping[str, Any] = NOTHING
+
+    @classmethod
+    def judged(
+        cls,
+        name: str,
+        failed: object,
+        summary: str,
+        remedy: str,
+        details: Sequence[str] = (),
+        **evidence: Any,
+    ) -> "Check":
+        return cls(
+            name, "failed" if failed else "ok", summary, remedy if failed else "", details, evidence
+        )
+
+    def unless_failed(self, reason: str, remedy: str = "") -> "Check":
+        """Partial evidence can convict, but never acquit."""
+        if self.verdict == "failed":
+            return self
+        return self._replace(verdict="not measured", summary=reason, remedy=remedy)
+
+
+def unmeasured(name: str, reason: str, remedy: str = "") -> Check:
+    return Check(name, "not measured", reason, remedy)
+
+
+def percent(part: float, whole: float) -> str:
+    share = 100 * part / whole if whole else 0
+    return f"{share:.0f}%" if share >= 10 or not share else f"{share:.2g}%"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

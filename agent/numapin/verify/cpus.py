@@ -1,0 +1,114 @@
+"""Is the grant in force? Its cpuset, its partition, each thread's mask, and any quota."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from numapin.host import cgroups, procfs
+from numapin.host.tree import Tree
+from numapin.model.idset import IdSet
+from numapin.model.machine import Machine
+from numapin.model.quantity import counted
+from numapin.verify.check import Check, Subject, some, unmeasured
+
+REPAIR = "run numapin serve, which repairs drift, or place it again"
+
+
+class Activity(NamedTuple):
+    """Counters to compare across a window."""
+
+    throttled: int
+    ticks: Mapping[int, int]  # of each thread that is pinned to one CPU
+
+
+def thread_masks(subject: Subject, tree: Tree) -> dict[int, IdSet]:
+    threads = (
+        t
+        for one in cgroups.walk(subject.cgroup, tree)
+        for t in cgroups.members(one, "cgroup.threads", tree)
+    )
+    return {thread: mask for thread in threads if (mask := procfs.affinity(thread, tree))}
+
+
+def _with_cpu_limits(subject: Subject, tree: Tree) -> list[str]:
+    return [*cgroups.ancestors(subject.cgroup), *cgroups.walk(subject.cgroup, tree)]
+
+
+def activity(subject: Subject, masks: Mapping[int, IdSet], tree: Tree) -> Activity:
+    levels = _with_cpu_limits(subject, tree)
+    single = [t for t, mask in masks.items() if len(mask) == 1] if len(subject.cpus) > 1 else []
+    return Activity(
+        sum(cgroups.keyed(level, "cpu.stat", tree).get("nr_throttled", 0) for level in levels),
+        {thread: stat.ticks for thread in single if (stat := procfs.stat(thread, tree))},
+    )
+
+
+def cpuset(subject: Subject, machine: Machine, tree: Tree) -> Check:
+    cpus, mems = (cgroups.effective(subject.cgroup, kind, tree) for kind in ("cpus", "mems"))
+    faults = []
+    if cpus != subject.cpus if subject.exclusive else not cpus <= subject.cpus:
+        offline = subject.cpus - machine.cpus
+        faults.append(
+            f"CPUs are {cpus}, not {subject.cpus}" + f" ({offline} offline)" * bool(offline)
+        )
+    if mems != subject.mems & machine.memory_nodes:
+        faults.append(f"memory nodes are {mems}, not {subject.mems}")
+    summary = "; ".join(faults) or f"CPUs {cpus}, memory {mems.named('node')}"
+    return Check.judged("cpuset", faults, summary, REPAIR, cpus=str(cpus), mems=str(mems))
+
+
+def partition(subject: Subject, tree: Tree) -> Check:
+    state = cgroups.read(subject.cgroup, "cpuset.cpus.partition", tree) or "missing"
+    if subject.fence == "none":
+        reason = "it has none, so only the intruders check can tell who else runs there"
+        return unmeasured("partition", reason, "numapin status says why")
+    leaked = subject.cpus & cgroups.effective("/", "cpus", tree)
+    broken = state != subject.fence or leaked
+    summary = f"{state}: no other process can use these CPUs"
+    if broken:
+        summary = f"is {state}, not {subject.fence}; the host may use {leaked.named('CPU')}"
+    return Check.judged("partition", broken, summary, REPAIR, state=state)
+
+
+def threads(
+    subject: Subject, masks: Mapping[int, IdSet], allowed: IdSet, busy: Sequence[int]
+) -> Check:
+    """Threads may pin themselves, as long as they stay inside the grant and use all of it."""
+    if not masks:
+        return unmeasured("threads", "no thread could be seen")
+    outside = [str(t) for t, mask in masks.items() if not mask <= subject.cpus]
+    unused = allowed - IdSet.union(masks.values())
+    piles: dict[int, list[str]] = {}
+    for thread in busy:
+        piles.setdefault(masks[thread].first, []).append(str(thread))
+    spare = allowed - IdSet.of(piles)
+    piled = [
+        f"CPU {cpu} has busy threads {some(on)}"
+        for cpu, on in piles.items()
+        if len(on) > 1 and spare
+    ]
+    summary, remedy = f"{counted(len(masks), 'thread')}, all inside the grant", ""
+    if outside:
+        summary, remedy = f"may run outside the grant: thread {some(outside)}", REPAIR
+    elif unused and subject.exclusive:
+        summary = f"masks are narrowed: no thread may use {unused.named('CPU')} of {allowed}"
+        remedy = "remove the CPUAffinity= or taskset that it inherited, or ask for fewer CPUs"
+    elif piled:
+        summary = f"piled up: {'; '.join(piled)}, while none is pinned to {spare}"
+        remedy = "pin each busy thread to a CPU of its own"
+    return Check.judged(
+        "threads", remedy, summary, remedy, threads=len(masks), unused_cpus=str(unused)
+    )
+
+
+def quota(subject: Subject, throttled: int, tree: Tree) -> Check:
+    """A quota is how a shared workload is sized. On exclusive CPUs it can only do harm."""
+    limits = {
+        level: limit
+        for level in _with_cpu_limits(subject, tree)
+        if not (limit := cgroups.read(level, "cpu.max", tree) or "max").startswith("max")
+    }
+    found = some([f"cpu.max is {limit} on {level}" for level, limit in limits.items()])
+    summary = f"{found or 'none'}; throttled {counted(throttled, 'time')}"
+    failed = subject.exclusive and (limits or throttled)
+    remedy = "remove the quota (CPUQuota=, --cpus, or the pod's CFS quota)"
+    return Check.judged("quota", failed, summary, remedy, limits=limits, throttled=throttled)
