@@ -15,7 +15,7 @@ CACHE = Path(os.environ.get("NUMAPIN_LAB_CACHE") or Path.home() / ".cache/numapi
 COMMON = """systemd systemd-sysv dbus udev kmod iproute2 procps linux-image-amd64 zstd
     linux-headers-amd64 python3 python3-bpfcc python3-pyroute2 python3-psutil python3-cffi
     python3-jeepney python3-yaml python3-tomli python3-prometheus-client python3-jinja2
-    numactl pciutils ethtool iputils-ping curl irqbalance""".split()
+    python3-h11 numactl pciutils ethtool iputils-ping curl irqbalance""".split()
 PACKAGES = {
     # Debian 12's QEMU has no igb, so every guest runs on the QEMU inside the Debian 13 tree.
     "trixie": [*COMMON, "qemu-system-x86", "dpdk", "dpdk-dev"],

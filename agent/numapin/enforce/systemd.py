@@ -20,6 +20,7 @@ PROPERTIES = {
     "cpu.weight": "CPUWeight",
     "memory.max": "MemoryMax",
 }
+OF_ANY_UNIT = ("LoadState", "ActiveState", "SubState", "Job")
 PERIOD = 100_000
 
 
@@ -90,7 +91,10 @@ class Systemd:
     def get(self, unit: str, name: str) -> Any:
         label = "".join(c if c.isascii() and c.isalpha() else f"_{ord(c):02x}" for c in unit)
         path = f"{ROOT}/unit/{label}"
-        return self._call(path, "org.freedesktop.DBus.Properties", "Get", "ss", "", name)[1]
+        kind = "Unit" if name in OF_ANY_UNIT else unit.rpartition(".")[2].title()
+        return self._call(
+            path, "org.freedesktop.DBus.Properties", "Get", "ss", f"{SERVICE}.{kind}", name
+        )[1]
 
     def is_busy(self, unit: str) -> bool:
         """Running, or on its way up or down. A unit between two restarts counts."""

@@ -9,7 +9,13 @@ from numapin.formats.request import pairs, parse_name, read_hugepages, read_opti
 from numapin.model.config import FENCES, FORMULAS, Config, Pool, Reservation, Service, Thresholds
 from numapin.model.errors import BadInput, quoted
 from numapin.model.idset import IdSet
-from numapin.model.quantity import parse_bytes, parse_millicpus, parse_seconds
+from numapin.model.quantity import (
+    exact_bytes,
+    format_millicpus,
+    parse_bytes,
+    parse_millicpus,
+    parse_seconds,
+)
 from numapin.model.request import CPU_POLICIES, POLICIES, RULES, SCOPES, STRATEGIES
 
 VERSION = 1
@@ -218,3 +224,54 @@ def read_config(path: str) -> Config:
     if len(documents) > 1:
         raise documents[1].error("a config is one document", "remove the ---")
     return config_in(documents[0]) if documents else Config()
+
+
+def _written(key: str, value: Any) -> Any:
+    """A value as the file would have it."""
+    if isinstance(value, IdSet):
+        return str(value)
+    if key == "metrics-address":
+        return f"[{value[0]}]:{value[1]}" if ":" in value[0] else f"{value[0]}:{value[1]}"
+    if isinstance(value, tuple):
+        return [_written(key, one) for one in value]
+    if key == "grow-hugepages":
+        return {exact_bytes(page): exact_bytes(size) for page, size in value.items()}
+    if key in ("vendor", "device"):
+        return f"{value:04x}"
+    if key in THRESHOLDS and key != "migrations-per-second":
+        return f"{value * 100:g}%"
+    for ending, write in (
+        ("-cpu", format_millicpus),
+        ("-memory", exact_bytes),
+        (("-every", "-for"), "{:g}s".format),
+    ):
+        if key.endswith(ending):
+            return write(value)
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+def config_view(config: Config) -> dict[str, Any]:
+    """Every setting in force, in a form that reads back as the same config."""
+
+    def section(values: object, keys: Keys) -> dict[str, Any]:
+        found = {key: getattr(values, field, None) for key, (field, _) in keys.items()}
+        return {
+            key: _written(key, value) for key, value in found.items() if value not in (None, ())
+        }
+
+    rules = config.reservation
+    eviction = (
+        f"{rules.eviction_share * 100:g}%"
+        if rules.eviction_share
+        else exact_bytes(rules.eviction_bytes)
+    )
+    return {
+        "version": VERSION,
+        "cpu": section(config, CPU),
+        "memory": section(config, MEMORY),
+        "topology": {k: v for k, v in section(config, TOPOLOGY).items() if k != "options"},
+        "reservation": section(rules, RESERVATION) | {"eviction": eviction},
+        "pools": {pool.name: section(pool, POOL) for pool in config.pools},
+        "service": section(config.service, SERVICE),
+        "thresholds": section(config.thresholds, THRESHOLDS),
+    }

@@ -13,6 +13,10 @@ MAX_VALUES = 500_000
 Path = tuple[str | int, ...]
 
 
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
 class _Builder:
     """Builds from events: YAML 1.1's own typing reads 010 as 8 and a PCI address as a time."""
 
@@ -23,10 +27,10 @@ class _Builder:
         self.values = 0  # as if every alias were written out
 
     def error(self, event: Any, message: str, hint: str = "") -> BadInput:
-        return BadInput(f"{self.name}:{event.start_mark.line + 1}: {message}", hint)
+        return BadInput(f"{self.name}:{_line(event)}: {message}", hint)
 
     def build(self, event: Any, path: Path) -> Any:
-        self.lines.setdefault(path, event.start_mark.line + 1)
+        self.lines.setdefault(path, _line(event))
         before = self.values
         self.values += 1
         if len(path) > MAX_DEPTH or self.values > MAX_VALUES:
@@ -60,7 +64,7 @@ class _Builder:
                 )
             if key.value in table:
                 raise self.error(key, f"{quoted(key.value)} is given twice", "keep one")
-            self.lines[(*path, key.value)] = key.start_mark.line + 1
+            self.lines[(*path, key.value)] = _line(key)
             table[key.value] = self.build(next(self.events), (*path, key.value))
         merged = table.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:

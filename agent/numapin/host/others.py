@@ -84,7 +84,7 @@ def pinned_cpus(
     return holdings
 
 
-def vfio_groups(pids: Iterable[int | str], tree: Tree = LIVE) -> set[str]:
+def vfio_groups(pids: Iterable[int], tree: Tree = LIVE) -> set[str]:
     """The IOMMU groups, and the vfioN or uioN devices, that these processes hold open."""
     targets = (
         tree.target(f"proc/{p}/fd/{n}") or "" for p in pids for n in tree.names(f"proc/{p}/fd")
@@ -105,7 +105,7 @@ def devices_in_use(devices: Sequence[Device], preconfigured: Collection[str]) ->
         with route_socket() as route:
             links = read_links(route)
     opened = (
-        vfio_groups(filter(str.isdecimal, LIVE.names("proc")))
+        vfio_groups(int(pid) for pid in LIVE.names("proc") if pid.isdecimal())
         if any(d.driver in WITHOUT_NETDEV for d in devices)
         else set()
     )

@@ -11,7 +11,8 @@ from numapin.plan.supply import Supply
 
 def relocated(inventory: Inventory, placement: Placement) -> Placement:
     """A VF is its PF and its index: its own address may change when the VFs are made anew."""
-    now = {(d.pf, d.vf_index): d.pci_address for d in inventory.machine.devices if d.pf}
+    now = {(d.pf, d.vf_index): d.pci_address for d in inventory.machine.devices}
+    now.pop((None, None), None)
     devices = (
         d._replace(pci_address=now.get((d.pf, d.vf_index), d.pci_address))
         for d in placement.devices

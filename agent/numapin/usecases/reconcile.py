@@ -12,6 +12,7 @@ from numapin.usecases.claim import enforce_cgroup
 from numapin.usecases.release import reap
 from numapin.usecases.reserve import prepare_devices, reserve_declared
 from numapin.usecases.session import Event, Session
+from numapin.usecases.survey import is_running
 
 
 def _repair(session: Session, claim: Claim) -> tuple[Claim, str]:
@@ -64,11 +65,13 @@ def _with_memory_before(claims: Sequence[Claim]) -> list[tuple[Claim, list[Holdi
     return paired
 
 
-def reconcile(session: Session) -> None:
+def reconcile(session: Session, reserve: bool = True) -> None:
+    """Without `reserve`, as under a config that did not load, no new grant is made."""
     ledger = session.ledger
     reap(session, ledger.claims())
-    prepare_devices(session)
-    reserve_declared(session)
+    if reserve:
+        prepare_devices(session)
+        reserve_declared(session)
     settle.everything(session)
     claims = ledger.claims()
     ledger.refresh_mirror(claims)
@@ -86,4 +89,5 @@ def reconcile_one(session: Session, name: str) -> bool:
     repaired, broken = _repair(session, claim)
     if repaired != claim:
         session.ledger.put(repaired)
-    return bool(broken) != bool(claim.degraded)
+    stopping = claim.state == "active" and claim.unit and not is_running(repaired)
+    return bool(stopping or (broken and not claim.degraded))

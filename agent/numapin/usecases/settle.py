@@ -69,7 +69,7 @@ def interrupts(session: Session, in_force: list[Claim]) -> list[Irq]:
     exclusive = exclusive_cpus(steering)
     unheld = machine.cpus - exclusive_cpus(in_force)
     housekeeping = unheld - session.planner.inventory.tuned or unheld
-    owned = {}
+    owned: dict[int, IdSet] = {}
     for claim in steering:
         for grant in claim.placement.devices:
             device = machine.by_address.get(grant.pci_address)

@@ -20,7 +20,8 @@ DIRECTIONS = ("sent", "received", "read")
 
 
 def locality(subject: Subject, machine: Machine) -> Check:
-    nodes, remote, unknown, details = machine.nodes_of(subject.cpus), [], [], []
+    nodes = machine.nodes_of(subject.cpus)
+    remote, unknown, details = list[str](), list[str](), list[str]()
     for address in (*subject.devices, *subject.near):
         if (device := machine.by_address.get(address)) is None:
             remote.append(f"{address} has vanished")

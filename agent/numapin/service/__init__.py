@@ -1,0 +1,1 @@
+"""The daemon: watching, the API and metrics. Nothing else needs it."""

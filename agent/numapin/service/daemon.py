@@ -1,0 +1,215 @@
+"""The daemon's loop: react to events at once, and reconcile everything on a slow timer."""
+
+import fcntl
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from numapin.enforce.systemd import Systemd
+from numapin.formats.declared import read_declared
+from numapin.host import abilities, cgroups
+from numapin.host.tree import LIVE
+from numapin.ledger.mirror import Mirror
+from numapin.model.config import Config
+from numapin.model.errors import HostCannot, NumapinError, Refused
+from numapin.plan.planner import Planner
+from numapin.service import events
+from numapin.service.api import Server
+from numapin.service.notify import log, notify, watchdog_seconds
+from numapin.service.state import State
+from numapin.usecases.hooks import DROP_IN
+from numapin.usecases.reconcile import reconcile, reconcile_one
+from numapin.usecases.session import Event, Session, session
+from numapin.usecases.site import CONFIG, Site
+
+SETTLE_SECONDS = 0.3  # uevents come in bursts, and may precede what they announce
+RETRY_SECONDS = 5
+STUCK_SECONDS = 900  # moving a large workload's memory can hold the lock for minutes
+FOLDER_CHANGES = events.CLOSE_WRITE | events.MOVED | events.DELETE
+
+
+class Daemon:
+    def __init__(self, site: Site) -> None:
+        self.site, self.state = site, State(site, Config())
+        self.mirror = Mirror(site.run_dir)
+        self.inotify, self.uevents = events.Inotify(), events.Uevents()
+        self.cgroups: dict[str, str] = {}  # each watched folder, by workload
+        self.planner: Planner | None = None
+        self.touched: set[str] = set()
+        self.full_at = 0.0
+        self.busy_since: float | None = None
+        self.generated: set[str] | None = None  # the units that we last reloaded systemd for
+        self.metrics: Server | None = None
+        self.sampler: threading.Thread | None = None
+
+    def _load_config(self) -> None:
+        state = self.state
+        try:
+            config = self.site.read_config()
+            if config.service.metrics_address != state.config.service.metrics_address:
+                self._serve_metrics(config.service.metrics_address)
+            state.config, state.config_error = config, None
+        except NumapinError as error:
+            state.config_error = error.message
+            log(Event("warning", "", f"the config is not loaded: {error.message}; {error.hint}"))
+        state.reloaded.set()
+        if state.config.service.verify_every_seconds and not (
+            self.sampler and self.sampler.is_alive()
+        ):
+            from numapin.service.schedule import verify_on_schedule
+
+            self.sampler = threading.Thread(target=verify_on_schedule, args=(state,), daemon=True)
+            self.sampler.start()
+
+    def _serve_metrics(self, address: tuple[str, int] | None) -> None:
+        if self.metrics:
+            self.metrics.stop()
+            self.metrics = None
+        if address:
+            self.metrics = Server(self.state, address)
+
+    def _follow(self, name: str) -> None:
+        claim = self.mirror.get(name)
+        folder = f"/{cgroups.ROOT}{claim.cgroup}" if claim and claim.cgroup else None
+        if (old := self.cgroups.pop(name, None)) and old != folder:
+            for path in (old, f"{old}/cgroup.events"):
+                self.inotify.forget(path)
+        if folder:
+            self.cgroups[name] = folder
+            # Writes show on the folder. What the kernel itself announces needs the file's inode.
+            self.inotify.watch(folder, events.MODIFY)
+            self.inotify.watch(f"{folder}/cgroup.events", events.MODIFY)
+            # A restarted unit gets a new cgroup under the old name.
+            self.inotify.watch(
+                os.path.dirname(folder), events.CREATE | events.DELETE | events.MODIFY
+            )
+
+    def _read_files(self) -> None:
+        names = None
+        for path, entry in self.inotify.read():
+            if path is None or path == self.site.workloads_dir:
+                self._soon(SETTLE_SECONDS)
+            elif path == self.mirror.folder:
+                if entry.endswith(".json"):
+                    self._follow(name := entry[:-5])
+                    # It may have ended before the watch began.
+                    if name in self.cgroups and not cgroups.populated(
+                        self.cgroups[name][len(cgroups.ROOT) + 1 :]
+                    ):
+                        self.touched.add(name)
+            elif entry not in ("cgroup.procs", "cgroup.threads"):
+                names = names or {folder: name for name, folder in self.cgroups.items()}
+                folder = path.removesuffix("/cgroup.events")
+                self.touched.update(
+                    filter(None, (names.get(folder), names.get(f"{folder}/{entry}")))
+                )
+                if entry.startswith("cpuset.") and folder not in names:  # on an ancestor
+                    self._soon(SETTLE_SECONDS)
+
+    def _soon(self, seconds: float) -> None:
+        self.full_at = min(self.full_at, time.monotonic() + seconds)
+
+    def _regenerate_drop_ins(self) -> None:
+        """systemd runs our generator only when it reloads."""
+        generated = "run/systemd/generator"
+        have = {
+            n[:-2] for n in LIVE.names(generated) if os.path.exists(f"/{generated}/{n}/{DROP_IN}")
+        }
+        want = {entry.unit for entry in read_declared(self.site.workloads_dir) if entry.unit}
+        if (
+            abilities.has_systemd()
+            and self.site.config_path == CONFIG
+            and have != want != self.generated
+        ):
+            self.generated = want
+            with closing(Systemd()) as manager:
+                manager.reload()
+
+    def _in_session(self, work: Callable[[Session], None], thorough: bool) -> None:
+        self.busy_since = time.monotonic()
+        try:
+            with session(self.site, self.state.config, log, thorough) as turn:
+                work(turn)
+        except (NumapinError, OSError) as error:
+            if str(error) != self.state.failure:
+                log(Event("warning", "", f"reconciling failed: {error}"))
+            self.state.failure = str(error)
+            self._soon(RETRY_SECONDS)
+        self.busy_since = None
+
+    def _everything(self, turn: Session) -> None:
+        self.inotify.watch(self.site.workloads_dir, FOLDER_CHANGES)
+        reconcile(turn, reserve=self.state.config_error is None)
+        self.planner, self.state.failure = turn.planner, None
+        for name in {*self.mirror.names(), *self.cgroups}:
+            self._follow(name)
+        self._regenerate_drop_ins()
+
+    def _touched(self, turn: Session) -> None:
+        if self.planner:  # hardware changes come as uevents, so the machine need not be read again
+            turn.planner = self.planner
+        while self.touched:
+            name = self.touched.pop()
+            if reconcile_one(turn, name):
+                self._soon(RETRY_SECONDS / 5)
+            self._follow(name)
+
+    def _feed_watchdog(self, seconds: float) -> None:
+        while True:
+            if self.busy_since is None or time.monotonic() - self.busy_since < STUCK_SECONDS:
+                notify("WATCHDOG=1")
+            time.sleep(seconds / 2)
+
+    def run(self) -> None:
+        signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup)
+        for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        self._load_config()
+        Server(self.state, f"{self.site.run_dir}/api.sock")
+        self.inotify.watch(self.mirror.folder, FOLDER_CHANGES)
+        if seconds := watchdog_seconds():
+            threading.Thread(target=self._feed_watchdog, args=(seconds,), daemon=True).start()
+        announce = True
+        while True:
+            if self.touched:
+                self._in_session(self._touched, thorough=False)
+                self.touched.clear()
+            if time.monotonic() >= self.full_at:
+                self.full_at = time.monotonic() + self.state.config.service.reconcile_seconds
+                self._in_session(self._everything, thorough=True)
+            if announce:
+                notify("READY=1")
+                announce = False
+            wait = max(self.full_at - time.monotonic(), 0)
+            ready = select.select([signals, self.inotify, self.uevents], [], [], wait)[0]
+            received = os.read(signals, 64) if signals in ready else b""
+            if set(received) - {signal.SIGHUP}:
+                return notify("STOPPING=1")
+            if received:
+                self._load_config()
+                log(Event("reloaded", "", "reloaded"))
+                self._soon(0)
+            if self.uevents in ready and self.uevents.hardware_changed():
+                self.planner = None
+                self._soon(SETTLE_SECONDS)
+            self._read_files()
+
+
+def serve(site: Site) -> None:
+    abilities.require_enforcement()
+    try:
+        os.makedirs(Mirror(site.run_dir).folder, exist_ok=True)
+        only_one = os.open(f"{site.run_dir}/daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
+        fcntl.flock(only_one, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Refused("numapin serve is running already", "see systemctl status numapin") from None
+    except OSError as error:
+        raise HostCannot(
+            f"{site.run_dir}: {error.strerror}", "make it a writable folder"
+        ) from error
+    Daemon(site).run()

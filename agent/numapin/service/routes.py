@@ -1,0 +1,133 @@
+"""What each route of the API does. openapi.json describes them."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import NamedTuple
+
+from numapin.formats import views
+from numapin.formats.documents import Field
+from numapin.formats.request import parse_name, parse_unit, requests_in
+from numapin.formats.views import Json
+from numapin.host.sysfs import read_machine
+from numapin.host.tree import LIVE
+from numapin.model.errors import Refused
+from numapin.model.quantity import parse_seconds
+from numapin.plan.inventory import with_overrides
+from numapin.service.notify import log
+from numapin.service.state import State
+from numapin.usecases import adopt, preview, release, survey
+from numapin.usecases.session import session
+
+MAX_PLANNED = 100
+MAX_WINDOW_SECONDS = 300
+
+
+class Call(NamedTuple):
+    state: State
+    name: str | None  # from the path
+    body: Field
+
+
+class Route(NamedTuple):
+    handle: Callable[[Call], Json | bytes]
+    privileged: bool = False
+
+
+def _topology(call: Call) -> Json:
+    machine = with_overrides(read_machine(LIVE), call.state.config)
+    return views.topology(machine, survey.link_states(machine))
+
+
+def _plan(call: Call) -> Json:
+    requests = requests_in([call.body], "workload")
+    if not 0 < len(requests) <= MAX_PLANNED:
+        raise call.body.error(f"give from 1 to {MAX_PLANNED} requests")
+    return preview.plan(call.state.site, call.state.config, LIVE, requests)
+
+
+def _status(call: Call) -> Json:
+    return preview.status(call.state.site, call.state.config, call.name)
+
+
+def _name(call: Call) -> str:
+    return call.body._replace(value=call.name).parsed(parse_name)
+
+
+def _claim(call: Call) -> Json:
+    table = call.body.table(("request", "pid", "unit", "cgroup"))
+    requests = requests_in([table.pop("request")], "workload") if "request" in table else []
+    if len(requests) != 1 or len(table) != 1:
+        raise call.body.error("give one request, and one of pid, unit and cgroup")
+    with session(call.state.site, call.state.config, log) as turn:
+        return adopt.adopt(
+            turn,
+            requests[0]._replace(name=_name(call)),
+            pid=table["pid"].integer(1) if "pid" in table else None,
+            unit=table["unit"].parsed(parse_unit) if "unit" in table else None,
+            cgroup=table["cgroup"].text() if "cgroup" in table else None,
+        )
+
+
+def _release(call: Call) -> Json:
+    with session(call.state.site, call.state.config, log) as turn:
+        return release.release(turn, _name(call))
+
+
+def _verify(call: Call) -> Json:
+    from numapin.usecases.verify import verify
+    from numapin.verify.probes import Probes
+
+    state, table = call.state, call.body.table(("name", "for"))
+    seconds = table["for"].parsed(parse_seconds) if "for" in table else 10
+    if seconds > MAX_WINDOW_SECONDS:
+        raise table["for"].error("too long", f"the limit is {MAX_WINDOW_SECONDS}s")
+    name = table["name"].text() if "name" in table else None
+    if not state.verifying.acquire(blocking=False):  # each one may hold a compiler in memory
+        raise Refused("another verification is under way", "try again when it has ended")
+    try:
+        with closing(Probes()) as probes:
+            return verify(
+                state.site, state.config, name, seconds, probes, lambda _, s: time.sleep(s)
+            )
+    finally:
+        state.verifying.release()
+
+
+def _configz(call: Call) -> Json:
+    from numapin.formats.config import config_view
+
+    return {"config": config_view(call.state.config), "error": call.state.config_error}
+
+
+def _healthz(call: Call) -> Json:
+    return {"ok": call.state.failure is None, "error": call.state.failure}
+
+
+def metrics(call: Call) -> bytes:
+    from numapin.service.metrics import exposition
+
+    return exposition(call.state)
+
+
+def _openapi(call: Call) -> Json:
+    import json
+
+    with open(os.path.join(os.path.dirname(__file__), "openapi.json"), encoding="utf-8") as file:
+        return dict(json.load(file))
+
+
+PUBLIC = {("GET", "/metrics"): Route(metrics), ("GET", "/healthz"): Route(_healthz)}
+ROUTES = {
+    **PUBLIC,
+    ("GET", "/configz"): Route(_configz),
+    ("GET", "/openapi.json"): Route(_openapi),
+    ("GET", "/v1/topology"): Route(_topology),
+    ("POST", "/v1/plan"): Route(_plan),
+    ("GET", "/v1/workloads"): Route(_status),
+    ("GET", "/v1/workloads/{name}"): Route(_status),
+    ("PUT", "/v1/workloads/{name}"): Route(_claim, privileged=True),
+    ("DELETE", "/v1/workloads/{name}"): Route(_release, privileged=True),
+    ("POST", "/v1/verify"): Route(_verify, privileged=True),
+}
