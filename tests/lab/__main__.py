@@ -22,7 +22,7 @@ elif args.action == "down":
 elif args.action == "demo":
     from tests.lab.demo import demo
 
-    demo(guest)
+    demo(guest.shape)
 else:
     result = guest.run(args.script or sys.stdin.read(), check=False, timeout=580)
     print(result.out)

@@ -89,7 +89,7 @@ class Guest:
         disk, tools = image.ensure(self.shape.suite), image.ensure("trixie") / "tree"
         libraries = tools / "usr/lib/x86_64-linux-gnu"
         kernel = "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off intel_iommu=on iommu=pt"
-        kernel += " tsc=reliable nowatchdog cryptomgr.notests " + self.shape.kernel_arguments
+        kernel += " tsc=reliable nowatchdog quiet cryptomgr.notests " + self.shape.kernel_arguments
         return [
             *("timeout", LIFETIME, "nice", "env", f"QEMU_MODULE_DIR={libraries}/qemu"),
             *(libraries / "ld-linux-x86-64.so.2", "--library-path", libraries),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from numapin.cli.output import wrapped
 from numapin.formats.views import Json
+from numapin.model.idset import IdSet
 from numapin.model.quantity import format_bytes, format_millicpus
 
 NODES_SHOWN = 8
@@ -82,6 +83,10 @@ def claim(view: Json) -> Iterator[str]:
     if view["cgroup"] or view["unit"]:
         yield from field("in", view["cgroup"] or view["unit"])
     yield from placement(view)
+    if view["unmovable_irqs"]:
+        yield from field(
+            "irqs", f"tied to its CPUs by the kernel: {IdSet.of(view['unmovable_irqs'])}"
+        )
 
 
 def status(view: Json) -> Iterator[str]:

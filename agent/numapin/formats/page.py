@@ -18,7 +18,7 @@ def _node_box(node: Json, machine: Json, workloads: list[Json], width: float) ->
     """Positions are relative to the box."""
     cores = [IdSet.parse(core["cpus"]) for core in machine["cores"] if core["node"] == node["id"]]
     threads, across = max(map(len, cores), default=0), int((width - 2 * PAD) // (CELL + 4))
-    cells = [
+    cells: list[Json] = [
         {
             "cpu": cpu,
             "x": PAD + index % across * (CELL + 4),

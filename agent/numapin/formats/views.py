@@ -118,5 +118,6 @@ def claim(held: Claim, exclusive: IdSet) -> Json:
         "cgroup": held.cgroup,
         "unit": held.request.unit or held.unit,
         "partition": held.fence,
+        "unmovable_irqs": list(held.unmovable_irqs),
         "warnings": view["warnings"] + list(held.warnings),
     }

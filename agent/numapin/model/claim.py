@@ -36,6 +36,7 @@ class Claim(NamedTuple):
     steers_irqs: bool = False
     settings: Mapping[str, str] = NOTHING  # by cgroup file; kept, so a new config changes nothing
     undo: Mapping[str, Any] = NOTHING
+    unmovable_irqs: tuple[int, ...] = ()
     warnings: tuple[str, ...] = ()
     degraded: str = ""
 

@@ -137,13 +137,13 @@ def _enforce(session: Session, claim: Claim, pids: tuple[int, ...]) -> Claim:
             devices.apply(claim.placement, changes)
             session.look_again()
     stuck = settle.interrupts(session, in_force) if claim.steers_irqs else []
-    warnings = claim.warnings
-    if listed := [f"{i.number} ({i.name})" for i in stuck if i.effective & claim.placement.cpus]:
-        warnings += (f"these IRQs cannot be moved off its CPUs: {', '.join(listed)}",)
+    unmovable = tuple(irq.number for irq in stuck if irq.effective & claim.placement.cpus)
     if claim.request.unit:
         variables = environment(claim.placement, session.machine)
         write_whole(env_file(session, claim.request.unit), environment_file(variables))
-    return claim._replace(state="active", cgroup_id=cgroups.id_of(claim.cgroup), warnings=warnings)
+    return claim._replace(
+        state="active", cgroup_id=cgroups.id_of(claim.cgroup), unmovable_irqs=unmovable
+    )
 
 
 def _claim(session: Session, request: Request, target: Target, starting: bool) -> Claimed:

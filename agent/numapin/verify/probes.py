@@ -73,7 +73,7 @@ class Probes:
     """Compiles on first use, and then serves any number of windows."""
 
     def __init__(self, events: Events | None = None) -> None:
-        self._events = (NODE_EVENTS if has_counters() else {}) if events is None else events
+        self.events = (NODE_EVENTS if has_counters() else {}) if events is None else events
         self._process: subprocess.Popen[str] | None = None
 
     def load(self) -> None:
@@ -132,12 +132,12 @@ class Probes:
         """Both map to a workload's number, from 1."""
         self.load()
         self._exchange(
-            {"cgroups": list(cgroups.items()), "cpus": list(cpus.items()), "events": self._events}
+            {"cgroups": list(cgroups.items()), "cpus": list(cpus.items()), "events": self.events}
         )
 
     def stop(self) -> Sample:
         reply = self._exchange("stop")
-        if not self._events:
+        if not self.events:
             reply["missing"]["counters"] = "this CPU shows no counters"
         return Sample(**reply | {"rows": [Row(*row) for row in reply["rows"]]})
 

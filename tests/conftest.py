@@ -1,0 +1,63 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from numapin.cli.main import main
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"in CI a skip is a failure: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "kubelet").is_dir():
+        pytest.skip("the public test files are not in ../shared")
+    return SHARED
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def first(self):
+        return self.json["workloads"][0]
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs numapin in this process. Text is split at spaces; anything else is one argument."""
+
+    def run(*parts):
+        words = [w for part in parts for w in (part.split() if type(part) is str else [str(part)])]
+        status = main(words)
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write

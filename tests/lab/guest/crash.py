@@ -1,0 +1,121 @@
+#!/usr/bin/python3
+"""crash claim|release PLACE-ARGUMENTS: SIGKILLs numapin before each of its steps in turn.
+
+After every kill, another claim must get nothing twice, and releasing both must put the host back.
+Prints the number of steps. Forks instead of starting Python, which is slow here.
+"""
+
+import glob
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import jeepney.io.blocking  # noqa: F401
+import psutil  # noqa: F401
+import pyroute2  # noqa: F401
+
+from numapin.cli import main
+from numapin.enforce import devices, files, systemd  # noqa: F401
+from numapin.ledger import mirror, saved, store
+from numapin.usecases import adopt  # noqa: F401
+
+STEPS = (
+    (files, "write"),
+    (store.Ledger, "put"),
+    (store.Ledger, "delete"),
+    (mirror.Mirror, "put"),
+    (mirror.Mirror, "delete"),
+    (saved, "write_whole"),
+    (systemd.Systemd, "_manager"),
+    (systemd, "remove_drop_ins"),
+)
+
+
+def numapin(*arguments, die_at=None):
+    """Returns whether it was killed."""
+    if pid := os.fork():
+        status = os.waitpid(pid, 0)[1]
+        assert status == 0 or (die_at and os.WTERMSIG(status) == signal.SIGKILL), (
+            arguments,
+            status,
+        )
+        return status != 0
+    taken, irq_writes = [], []
+
+    def counted(step):
+        def wrapper(*args):
+            # The many IRQ masks are one loop: its first two turns stand for the rest.
+            if "/proc/irq/" in str(args[0]):
+                irq_writes.append(1)
+            if "/proc/irq/" not in str(args[0]) or len(irq_writes) <= 2:
+                taken.append(1)
+            if len(taken) == die_at:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return step(*args)
+
+        return wrapper
+
+    for owner, name in STEPS:
+        setattr(owner, name, counted(getattr(owner, name)))
+    sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    os._exit(main.main(arguments))
+
+
+def read(path):
+    try:
+        with open(path) as file:
+            return file.read().strip()
+    except OSError:
+        return ""
+
+
+def host():
+    patterns = (
+        "/sys/fs/cgroup/cpuset.cpus.effective",
+        "/sys/fs/cgroup/*/cpuset.cpus.exclusive",
+        "/proc/irq/*/smp_affinity_list",
+        "/sys/devices/virtual/workqueue/cpumask",
+    )
+    state = {path: text for p in patterns for path in glob.glob(p) if (text := read(path))}
+    state["masks"] = {pid: os.sched_getaffinity(int(pid)) for pid in PIDS}
+    state["claims"] = [c.name for c in store.read_claims("/var/lib/numapin", "/run/numapin")]
+    state["cgroups"] = sorted(glob.glob("/sys/fs/cgroup/**/numapin-*", recursive=True))
+    state["drop-ins"] = glob.glob("/run/systemd/system.control/*/*")
+    return state
+
+
+def assert_nothing_twice():
+    claims = store.read_claims("/var/lib/numapin", "/run/numapin")
+    cpus = [cpu for claim in claims for cpu in claim.placement.cpus]
+    vfs = [device.pci_address for claim in claims for device in claim.placement.devices]
+    assert len(cpus) == len(set(cpus)) and len(vfs) == len(set(vfs)), claims
+    rival = os.sched_getaffinity(sleeper.pid)
+    assert all(rival.isdisjoint(os.sched_getaffinity(int(pid))) for pid in PIDS)
+
+
+phase, place = sys.argv[1], ["place", "victim", *sys.argv[2:]]
+PIDS = [read(path) for path in glob.glob("/run/test/*") if read(path).isdigit()]
+sleeper = subprocess.Popen(["sleep", "3600"])
+main.parser_for("place")
+before = host()
+for step in range(1, 200):
+    if phase == "claim":
+        killed = numapin(*place, die_at=step)
+    else:
+        numapin(*place)
+        killed = numapin("release", "victim", die_at=step)
+    numapin("place", "rival", "--pid", str(sleeper.pid), *sys.argv[4:])
+    assert_nothing_twice()
+    numapin("release", "rival")
+    numapin("release", "victim")
+    after = host()
+    assert after == before, (
+        step,
+        {k: (before.get(k), v) for k, v in after.items() if before.get(k) != v},
+    )
+    if not killed:
+        break
+sleeper.kill()
+print(json.dumps(step - 1))
