@@ -41,7 +41,7 @@ static bool totals_suffice(int nodes, const struct np_request *request)
 {
     for (int a = 0; a < request->amounts; a++) {
         int64_t total = 0;
-        for (int node = 0; node < nodes; node++)
+        for (int node = 0; node < nodes && total < request->amount[a].request; node++)
             total += request->amount[a].free[node];
         if (total < request->amount[a].request)
             return false;
@@ -69,6 +69,8 @@ static int fewest_for(int nodes, const int64_t *have, int64_t need)
 {
     int taken = 0;
 
+    if (have[0] >= need) /* nodes are mostly alike */
+        return 1;
     /* One pass for each distinct amount, largest first. */
     for (int64_t below = INT64_MAX;;) {
         int64_t largest = 0;

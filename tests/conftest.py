@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from numapin.cli.main import main
+from tests.machines import Sysfs
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -61,3 +62,26 @@ def file(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Sysfs(tmp_path / "machine")
+
+
+@pytest.fixture
+def plan(cli, file, machine):
+    """Plans on `machine`. Each of `files` is the text of a request file."""
+
+    def run(flags="", *files, config=""):
+        paths = (part for n, text in enumerate(files) for part in ("-f", file(f"w{n}", text)))
+        return cli(
+            "plan --json --from",
+            machine.root,
+            "--config",
+            file("config.toml", config),
+            *paths,
+            flags,
+        )
+
+    return run
