@@ -106,7 +106,7 @@ BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
     ("name", "text", "message"),
     [
         ("r.json", "[" * 100_000, "nested too deeply"),
-        ("r.yaml", "[" * 100_000, "nested too deeply"),
+        ("r.yaml", "[" * 100_000, "nested too deeply|nesting depth"),
         ("r.toml", "a." * 100_000 + "b = 1", "nested too deeply"),
         ("r.yaml", BOMB, "too large"),
         ("r.toml", "#" * 5_000_000, "too large"),

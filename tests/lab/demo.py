@@ -38,7 +38,7 @@ def story(host):
     host.end("upf")
 
     print("\n# Now another workload has taken the VF's node, so the same request is refused.")
-    host.start_placed("ran", f"--cpus 8 --near {PF}")
+    host.start_placed("ran", f"--cpus 7 --near {PF}")
     show(host, f"numapin plan --name upf --cpus 2 --memory 256Mi --vf {PF}=1", 1)
     print("\n# Under best-effort it runs all the same, on the wrong node, and verify says so.")
     place(host, "upf", f"--cpus 2 --memory 256Mi --vf {PF}=1 --policy best-effort")

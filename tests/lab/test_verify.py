@@ -22,6 +22,10 @@ def cgroup(host, name):
     return CGROUPS + host.claim(name)["cgroup"]
 
 
+def allow(name, nodes):
+    return f"systemctl set-property --runtime numapin-{name}.scope AllowedMemoryNodes={nodes}"
+
+
 def counters(host, device, prefix=""):
     names = "{tx_packets,rx_packets}"
     return list(
@@ -55,7 +59,7 @@ def test_probes_count_known_pages_and_packets(host, aligned):
     pid = host.start_placed("w", f"--cpus 2 --vf {PF}=1 --policy best-effort", LOAD)
     host.connect(host.netdev("w"))
     if not aligned:
-        host.run(f"echo {host.shape.nic_nodes[1]} > {cgroup(host, 'w')}/cpuset.mems")
+        host.run(allow("w", host.shape.nic_nodes[1]))
     report = host.verify("w", load("w", pid))["w"]
 
     pages = report["allocations"]["evidence"]
@@ -115,9 +119,11 @@ def test_sockets_on_a_shared_nic_are_told_apart(host):
     far = host.start_placed("far", f"--cpus 1 --near {PF}", steps.format(90))
     host.connect(f"{FAR_PF}v0")
     try:
-        both_send = f"""rm /run/test/near /run/test/far; kill -USR1 {near} {far}; workload send {PEER} 33
-            until [ -s /run/test/near ] && [ -s /run/test/far ]; do sleep 0.1; done"""
-        reports = host.verify(during=both_send)
+        # In turn: senders that meet in a queue hand over their packets from one another's CPUs.
+        turns = f"""workload send {PEER} 33; rm /run/test/near /run/test/far
+            kill -USR1 {near}; until [ -s /run/test/near ]; do sleep 0.1; done
+            kill -USR1 {far}; until [ -s /run/test/far ]; do sleep 0.1; done"""
+        reports = host.verify(during=turns)
     finally:
         host.run(f"ip address flush {FAR_PF}v0; ip link set {FAR_PF}v0 down")
     assert [
@@ -153,8 +159,8 @@ def test_a_matrix_of_planted_faults(host):
     host.connect(f"{FAR_PF}v0")
     try:
         host.run(f"""
-            echo 0 > {cgroup(host, "memory")}/cpuset.mems
-            echo 0-1 | tee {cgroup(host, "huge")}/cpuset.mems {cgroup(host, "migrating")}/cpuset.mems
+            {allow("memory", 0)}
+            {allow("huge", "0-1")}; {allow("migrating", "0-1")}
             rm /run/test/huge; kill -USR1 {pids["huge"]}; until [ -s /run/test/huge ]; do sleep 0.1; done
             taskset -cp {host.cpus("mask").first} {pids["mask"]}
             systemctl set-property --runtime numapin-quota.scope CPUQuota=100%
@@ -248,7 +254,7 @@ def reader(host, buffers):
         f"--cpus 1 --near {PF}",
         f"buffer 48 buffer 48 ready wait move 1 0 ready read {buffers}",
     )
-    host.run(f"echo 0-1 > {cgroup(host, 'r')}/cpuset.mems; rm /run/test/r; kill -USR1 {pid}")
+    host.run(f"{allow('r', '0-1')}; rm /run/test/r; kill -USR1 {pid}")
     host.wait_for("[ -s /run/test/r ]")
 
 

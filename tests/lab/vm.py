@@ -188,7 +188,7 @@ class Guest:
                 reply = json.loads(line)
                 return Result(reply["status"], reply["out"].rstrip("\n"), reply["err"])
 
-    def run(self, script, check=True, timeout=300):
+    def run(self, script, check=True, timeout=120):
         """Runs under `bash -e`, as root."""
         result = self._exchange(script, timeout)
         assert not (check and result.status), (

@@ -5,14 +5,23 @@ from typing import NamedTuple
 
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import ORDINARY
-from numapin.model.request import ACROSS_NODES, BY_SOCKET, CLOSEST, FULL_CORES, Policy
+from numapin.model.request import (
+    ACROSS_CORES,
+    ACROSS_NODES,
+    BY_L3,
+    BY_SOCKET,
+    CLOSEST,
+    FULL_CORES,
+    Policy,
+)
 from numapin.plan.core import Amount, Fit, Hint, fit, merge
-from numapin.plan.cpus import free_slots
+from numapin.plan.cpus import free_slots, is_ideal
 from numapin.plan.inventory import Stock
 from numapin.plan.supply import Demand, Supply, Terms, least_width
 
-# A node's penalty: not where the workload was before, then devices to spare, then fullness.
-ELSEWHERE, PER_SPARED_POOL, FULLNESS_STEPS = 8 << 20, 1 << 20, 1023
+# A node's penalty: not where the workload was before, then devices to spare, then CPUs that
+# suit the options less well, then fullness.
+ELSEWHERE, PER_SPARED_POOL, AWKWARD, FULLNESS_STEPS = 8 << 20, 1 << 20, 512, 511
 
 Resources = Mapping[str, Sequence[Amount]]
 
@@ -69,14 +78,21 @@ class Aligner:
         cpus, memory = demands[0].amount.free, supply.memory[ORDINARY]
         most_cpus = max(demands[0].amount.capacity) or 1
         most_memory = max(inventory.memory[ORDINARY]) or 1
+        fussy = self.terms.options & {BY_L3, ACROSS_CORES}
+        free, count = self.cpu_pool - supply.held_cpus, demands[0].amount.request
         penalties = []
         for at, node in enumerate(self.ids):
             room = (cpus[at] / most_cpus + memory[at] / most_memory) / 2
             # Coarse, so that nodes which differ by a few firmware pages count as equal.
             steps = round(room * 64) * FULLNESS_STEPS // 64
+            own = free & self.machine.nodes[at].cpus
+            awkward = bool(fussy) and not is_ideal(
+                self.machine.cores, own, count, self.terms.options
+            )
             penalties.append(
                 ELSEWHERE * (node not in self.before)
                 + PER_SPARED_POOL * min(sum(bool(counts[at]) for counts in spared), 7)
+                + AWKWARD * awkward
                 + (steps if self.terms.strategy == "pack" else FULLNESS_STEPS - steps)
             )
         return penalties

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from numapin.model.idset import IdSet
 from numapin.model.machine import Core
-from numapin.model.request import ACROSS_CORES, ACROSS_NODES, BY_L3, FULL_CORES
+from numapin.model.request import ACROSS_CORES, ACROSS_NODES, BY_L3, BY_SOCKET, FULL_CORES
 
 T = TypeVar("T")
 
@@ -84,7 +84,8 @@ def _on_fewest_cores(slots: list[Slot], count: int, options: Collection[str]) ->
     def whole_room(group: list[Slot]) -> int:
         return _room(slot for slot in group if slot.whole)
 
-    close = _fewest(_grouped(slots, lambda core: (core.node, core.l3)), count, whole_room)
+    in_whole_cores = count - count % max(slot.size for slot in slots) or count
+    close = _fewest(_grouped(slots, lambda core: (core.node, core.l3)), in_whole_cores, whole_room)
     rank = {slot.free: index for index, slot in enumerate(close)}
     slots = sorted(slots, key=lambda slot: (-slot.size, rank.get(slot.free, len(rank))))
     if FULL_CORES in options:
@@ -140,21 +141,49 @@ def _across_nodes(slots: list[Slot], count: int, options: Collection[str]) -> Id
     return None if None in parts else IdSet.union(filter(None, parts))
 
 
+def _cost(slots: list[Slot], cpus: IdSet, options: Collection[str]) -> tuple[int, ...]:
+    """What the options ask for comes first, and then the fewest nodes, cores and sockets."""
+    cores = [slot.core for slot in slots if slot.free.mask & cpus.mask]
+    nodes, sockets, caches = (
+        len({getattr(c, part) for c in cores}) for part in ("node", "socket", "l3")
+    )
+    return (
+        sockets * (BY_SOCKET in options),
+        -len(cores) * (ACROSS_CORES in options),
+        caches * (BY_L3 in options),
+        nodes,
+        len(cores),
+        sockets,
+    )
+
+
 def _pick(slots: list[Slot], count: int, options: Collection[str]) -> IdSet | None:
-    if _room(slots) < count:
-        return None
-    by_socket = _fewest(_grouped(slots, lambda core: core.socket), count, _room)
-    choices = [
-        _fewest(_grouped(s, lambda core: core.node), count, _room) for s in (by_socket, slots)
-    ]
-    choices.sort(key=lambda chosen: len({slot.core.node for slot in chosen}))
-    wide = len({slot.core.node for slot in choices[0]}) > 1
+    nodes, sockets = (
+        _grouped(slots, lambda core: core.node),
+        _grouped(slots, lambda core: core.socket),
+    )
+    wide = max(map(_room, nodes), default=count) < count
     if ACROSS_NODES in options and wide and (even := _across_nodes(slots, count, options)):
         return even
-    for chosen in (*choices, slots):
-        if cpus := _pack(sorted(chosen, key=lambda slot: slot.free.first), count, options):
-            return cpus
-    return None
+    regions = [*sorted(sockets, key=_room), _fewest(sockets, count, _room), slots]
+    narrowed = (
+        _fewest(_grouped(region, lambda core: core.node), count, _room) for region in regions
+    )
+    choices = {
+        IdSet.union(slot.free for slot in choice): sorted(choice, key=lambda slot: slot.free.first)
+        for choice in (*sorted(nodes, key=_room), *narrowed, *regions)
+        if _room(choice) >= count
+    }
+    picks = filter(None, (_pack(choice, count, options) for choice in choices.values()))
+    return min(picks, key=lambda cpus: _cost(slots, cpus, options), default=None)
+
+
+def is_ideal(cores: Sequence[Core], free: IdSet, count: int, options: Collection[str]) -> bool:
+    """Whether these CPUs can give what the options about caches and cores ask for."""
+    slots = free_slots(cores, free, options)
+    if BY_L3 in options:
+        return max(map(_room, _grouped(slots, lambda core: core.l3)), default=0) >= count
+    return ACROSS_CORES not in options or len(slots) >= count
 
 
 def pick_cpus(

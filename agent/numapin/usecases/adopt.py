@@ -1,5 +1,6 @@
 """Places something that already runs, and says how much of its memory stayed behind."""
 
+from numapin.enforce.pages import bring_home
 from numapin.formats import views
 from numapin.host import cgroups, procfs
 from numapin.model.quantity import format_bytes
@@ -28,6 +29,8 @@ def adopt(
         placed, changed = claim(session, request._replace(unit=target.unit), target)
     view = views.claim(placed, exclusive_cpus(settle.claims_in_force(session)))
     pids = cgroups.pids(placed.cgroup or "")
+    for one in pids if changed else ():
+        bring_home(one, placed.placement.mems)
     resident = procfs.residency(m for one in pids for m in procfs.mappings(one) or ())
     behind = {
         kind: sum(size for node, size in nodes.items() if node not in placed.placement.mems)

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from numapin.host import procfs
+from numapin.host import procfs, syscalls
 from numapin.host.tree import LIVE
 from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
@@ -22,7 +22,6 @@ CONTEXT = "0/contexts/0"
 PAGES_PER_SIDE = 200
 DRAWS = 20_000
 CHECKS = 10  # of each page, in a window
-MOVE_PAGES = {"x86_64": 279, "aarch64": 239, "riscv64": 239, "ppc64le": 301, "s390x": 310}
 OURS = 86_400_000_017  # as the update interval, which fvaddr ignores, this marks a setup as ours
 
 
@@ -44,12 +43,10 @@ class Page(NamedTuple):
 
 def _nodes_of(pid: int, addresses: Sequence[int]) -> list[int]:
     """Negative for a page that is not resident. With no target nodes, move_pages moves nothing."""
-    count, number = len(addresses), MOVE_PAGES.get(os.uname().machine)
+    count = len(addresses)
     pages, nodes = (ctypes.c_void_p * count)(*addresses), (ctypes.c_int * count)()
-    arguments = (ctypes.c_long(pid), ctypes.c_long(count), pages, None, nodes, ctypes.c_long(0))
-    if number is None or ctypes.CDLL(None).syscall(ctypes.c_long(number), *arguments):
-        return [-1] * count
-    return list(nodes)
+    known = syscalls.call("move_pages", pid, count, pages, None, nodes, 0)
+    return list(nodes) if known else [-1] * count
 
 
 def choose_pages(

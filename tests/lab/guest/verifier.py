@@ -17,7 +17,7 @@ while True:
 
     def progress(stage, seconds, job=job):
         if seconds:
-            subprocess.run(["bash", "-ec", job["during"]], check=True)
+            subprocess.run(["bash", "-ec", job["during"]], check=True, timeout=90)
             time.sleep(seconds)
 
     probes.events = job["events"] or {}
