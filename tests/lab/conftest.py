@@ -1,5 +1,7 @@
 """One guest at a time, one boot for each shape, and a clean guest for each test."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from tests.lab.host import Host
@@ -21,29 +23,20 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def lab(pytestconfig):
-    current = {}
-
-    def stop():
-        if current.pop("booted", False):
-            current["host"].stop()
+    capture = pytestconfig.pluginmanager.getplugin("capturemanager")
+    running = {}
 
     def use(shape):
-        if current.get("shape") != shape:
-            stop()
-            current.update(
-                shape=None, host=Host(SHAPES[shape]), booted=not Host(SHAPES[shape]).pid()
-            )
-            with pytestconfig.pluginmanager.getplugin(
-                "capturemanager"
-            ).global_and_fixture_disabled():
+        if shape not in running:
+            running.clear()
+            guest.close()
+            with capture.global_and_fixture_disabled():
                 print()
-                current["host"].start()
-            current["host"].prepare()
-            current["shape"] = shape
-        return current["host"]
+                running[shape] = guest.enter_context(Host(SHAPES[shape]).running())
+        return running[shape]
 
-    yield use
-    stop()
+    with ExitStack() as guest:
+        yield use
 
 
 @pytest.fixture

@@ -46,13 +46,6 @@ def story(host):
 
 
 def demo(shape):
-    host = Host(shape)
-    booting = not host.pid()
-    try:
-        host.start()
-        host.prepare()
+    with Host(shape).running() as host:
         story(host)
         host.clean()
-    finally:
-        if booting:
-            host.stop()

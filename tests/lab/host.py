@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from contextlib import contextmanager
 
 from numapin.model.idset import IdSet
 from tests.lab.vm import Guest
@@ -38,15 +39,17 @@ fi
 for procs in $(find /sys/fs/cgroup -path '*numapin*' -name cgroup.procs -o -path '*/test*' -name cgroup.procs); do
     xargs -r kill -9 < $procs
 done
+pkill -f '/usr/bin/numapin serv[e]'
 pkill -9 -f '^workload .*/run/test/'
 while pgrep -f '/usr/bin/numapin ru[n]' >/dev/null; do sleep 0.1; done
 reload=$(find /etc/numapin/workloads.d /etc/systemd/system/test-* -type f 2>/dev/null)
 rm -rf /etc/numapin /etc/systemd/system/test-* /run/test /var/lib/kubelet
 [ -z "$reload" ] || systemctl daemon-reload
 set -e
-for claim in /run/numapin/claims/*.json; do
-    [ ! -e $claim ] || numapin release $(basename $claim .json)
-done
+if [ -n "$(ls /run/numapin/claims 2>/dev/null)" ]; then
+    python3 -c 'import os; from numapin.cli.main import main
+for file in os.listdir("/run/numapin/claims"): assert main(["release", file[:-5]]) == 0'
+fi
 find /sys/fs/cgroup -depth -type d -path '/sys/fs/cgroup/test*' -delete
 mkdir /run/test
 """
@@ -67,6 +70,18 @@ echo "init:" $(grep Cpus_allowed_list /proc/1/status)
 
 
 class Host(Guest):
+    @contextmanager
+    def running(self):
+        """A guest that was up already is left up."""
+        booting = not self.pid()
+        try:
+            self.start()
+            self.prepare()
+            yield self
+        finally:
+            if booting:
+                self.stop()
+
     def prepare(self):
         if self.shape.nic_nodes:
             self.run(NETWORK)

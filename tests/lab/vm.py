@@ -23,8 +23,9 @@ LIFETIME = "4h"
 BOOT_SECONDS = 240
 
 INSTALL = """
+[ ! -d /run/systemd/system ] || systemctl stop verifier 2>/dev/null || true
 mountpoint -q /lab || mount -t 9p -o trans=virtio,msize=512000 share /lab
-cp -r /lab/root/. /
+cp -r --remove-destination /lab/root/. /
 """
 
 
@@ -125,9 +126,9 @@ class Guest:
         ]
 
     def start(self):
-        """Returns whether it had to be booted. Either way, the guest gets today's source."""
+        """Boots it unless it is up. Either way, the guest gets today's source."""
         (self.folder / "share").mkdir(parents=True, exist_ok=True)
-        if booting := not self.pid():
+        if not self.pid():
             command = self._command()
             print(
                 f"lab: booting {self.shape.name} ({'KVM' if has_kvm() else 'emulated'})", flush=True
@@ -143,7 +144,6 @@ class Guest:
         stage(self.folder / "share/root")
         self.wait_until_up()
         self.run(INSTALL)
-        return booting
 
     def wait_until_up(self, old_boot=""):
         deadline = time.monotonic() + BOOT_SECONDS

@@ -55,3 +55,8 @@ class Request(NamedTuple):
     containers: tuple[Request, ...] = ()  # a pod's, in the order in which they start
     role: Role = "app"
     unit: str | None = None
+
+    @property
+    def is_tied(self) -> bool:
+        """It wants something that only some nodes may have."""
+        return bool(self.vfs or self.devices or self.near or self.hugepages)

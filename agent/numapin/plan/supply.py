@@ -35,7 +35,6 @@ def terms_for(request: Request, config: Config) -> Terms:
         and request.millicpus > 0
         and request.millicpus % 1000 == 0
     )
-    tied = request.vfs or request.devices or request.near or request.hugepages
     return Terms(
         policy=policy,
         rule=request.rule or config.rule,
@@ -43,7 +42,7 @@ def terms_for(request: Request, config: Config) -> Terms:
         options=frozenset(name for name, on in options.items() if on),
         exclusive=exclusive,
         admit_unknown=request.admit_unknown_locality or policy in ("none", "best-effort"),
-        floats=not (exclusive or tied or request.policy == "single-numa-node"),
+        floats=not (exclusive or request.is_tied or request.policy == "single-numa-node"),
     )
 
 

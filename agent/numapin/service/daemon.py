@@ -16,7 +16,6 @@ from numapin.host.tree import LIVE
 from numapin.ledger.mirror import Mirror
 from numapin.model.config import Config
 from numapin.model.errors import HostCannot, NumapinError, Refused
-from numapin.plan.planner import Planner
 from numapin.service import events
 from numapin.service.api import Server
 from numapin.service.notify import log, notify, watchdog_seconds
@@ -38,7 +37,6 @@ class Daemon:
         self.mirror = Mirror(site.run_dir)
         self.inotify, self.uevents = events.Inotify(), events.Uevents()
         self.cgroups: dict[str, str] = {}  # each watched folder, by workload
-        self.planner: Planner | None = None
         self.touched: set[str] = set()
         self.full_at = 0.0
         self.busy_since: float | None = None
@@ -144,14 +142,13 @@ class Daemon:
     def _everything(self, turn: Session) -> None:
         self.inotify.watch(self.site.workloads_dir, FOLDER_CHANGES)
         reconcile(turn, reserve=self.state.config_error is None)
-        self.planner, self.state.failure = turn.planner, None
+        self.state.planner, self.state.failure = turn.planner, None
         for name in {*self.mirror.names(), *self.cgroups}:
             self._follow(name)
         self._regenerate_drop_ins()
 
     def _touched(self, turn: Session) -> None:
-        if self.planner:  # hardware changes come as uevents, so the machine need not be read again
-            turn.planner = self.planner
+        self.state.lend_machine(turn)
         while self.touched:
             name = self.touched.pop()
             if reconcile_one(turn, name):
@@ -195,7 +192,7 @@ class Daemon:
                 log(Event("reloaded", "", "reloaded"))
                 self._soon(0)
             if self.uevents in ready and self.uevents.hardware_changed():
-                self.planner = None
+                self.state.planner = None
                 self._soon(SETTLE_SECONDS)
             self._read_files()
 

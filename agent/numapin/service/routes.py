@@ -60,10 +60,13 @@ def _claim(call: Call) -> Json:
     requests = requests_in([table.pop("request")], "workload") if "request" in table else []
     if len(requests) != 1 or len(table) != 1:
         raise call.body.error("give one request, and one of pid, unit and cgroup")
+    (request,) = requests
     with session(call.state.site, call.state.config, log) as turn:
+        if not (request.is_tied or request.containers or turn.declared):
+            call.state.lend_machine(turn)
         return adopt.adopt(
             turn,
-            requests[0]._replace(name=_name(call)),
+            request._replace(name=_name(call)),
             pid=table["pid"].integer(1) if "pid" in table else None,
             unit=table["unit"].parsed(parse_unit) if "unit" in table else None,
             cgroup=table["cgroup"].text() if "cgroup" in table else None,
@@ -72,6 +75,7 @@ def _claim(call: Call) -> Json:
 
 def _release(call: Call) -> Json:
     with session(call.state.site, call.state.config, log) as turn:
+        call.state.lend_machine(turn)
         return release.release(turn, _name(call))
 
 

@@ -4,6 +4,8 @@ import threading
 
 from numapin.formats.views import Json
 from numapin.model.config import Config
+from numapin.plan.planner import Planner
+from numapin.usecases.session import Session
 from numapin.usecases.site import Site
 
 
@@ -16,3 +18,9 @@ class State:
         self.verified_at = 0.0
         self.verifying = threading.Lock()
         self.reloaded = threading.Event()
+        self.planner: Planner | None = None  # the last full reconcile's, until a uevent
+
+    def lend_machine(self, turn: Session) -> None:
+        """Saves reading sysfs. Free hugepages and interface names change unannounced."""
+        if (planner := self.planner) and planner.config is turn.config:
+            turn.planner = planner

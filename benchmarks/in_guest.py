@@ -1,0 +1,174 @@
+"""Runs inside a lab guest: in_guest.py PART [NUMBER]. Prints its measurements as JSON."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from numapin.host.sysfs import read_machine
+from numapin.host.tree import LIVE
+from numapin.usecases import survey
+from numapin.usecases.site import Site
+from numapin.verify import probes
+
+
+def timed(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def api(method, name, body=None):
+    connection = http.client.HTTPConnection("localhost")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    connection.sock.connect("/run/numapin/api.sock")
+    connection.request(method, f"/v1/workloads/{name}", body and json.dumps(body))
+    reply = connection.getresponse()
+    view = json.load(reply)
+    assert reply.status == 200, view
+    return view
+
+
+def sleeper(*steps):
+    return subprocess.Popen(["workload", *steps, "sleep", "/run/test/"])
+
+
+def daemon():
+    return next(
+        p
+        for p in psutil.process_iter(["cmdline"])
+        if p.info["cmdline"][-2:] == ["/usr/bin/numapin", "serve"]
+    )
+
+
+def idle(seconds):
+    for index in range(3):
+        api(
+            "PUT",
+            f"w{index}",
+            {"request": {"cpus": 1, "vfs": {"enp129s0": 1}}, "pid": sleeper().pid},
+        )
+    time.sleep(3)
+    before = sum(daemon().cpu_times()[:2])
+    time.sleep(seconds)
+    return {
+        "rss": daemon().memory_info().rss,
+        "cpu": (sum(daemon().cpu_times()[:2]) - before) / seconds,
+    }
+
+
+def drift(rounds):
+    view = api("PUT", "d", {"request": {"cpus": 2}, "pid": sleeper().pid})
+    taken = []
+    for turn in range(rounds):
+        name, wrong = (("cpuset.cpus.partition", "member"), ("cpuset.mems", "0-1"))[turn % 2]
+        file = Path(f"/sys/fs/cgroup{view['cgroup']}/{name}")
+        right = file.read_text()
+        time.sleep(1.5)
+        file.write_text(wrong)
+        began = time.perf_counter()
+        while file.read_text() != right:
+            time.sleep(0.02)
+        taken.append(time.perf_counter() - began)
+    return taken
+
+
+def claims(most):
+    """The time of one more claim, shared and exclusive, beside 10 workloads and beside `most`."""
+    extra, found, placed = sleeper().pid, [], 0
+    for count in (10, most):
+        for index in range(placed, count):
+            api(
+                "PUT",
+                f"w{index}",
+                {"request": {"cpus": "10m", "memory": "1Mi"}, "pid": sleeper().pid},
+            )
+        placed, times = count, {"500m": [], "1": []}
+        for cpus in [*times] * 7:
+            body = {"request": {"cpus": cpus, "memory": "8Mi"}, "pid": extra}
+            times[cpus].append(timed(lambda body=body: api("PUT", "extra", body)))
+            api("DELETE", "extra")
+        found.append([median(taken) for taken in times.values()])
+    return found
+
+
+def cycles(count):
+    pid, resident, process = sleeper().pid, [], daemon()
+    for turn in range(1, count + 1):
+        api(
+            "PUT", f"c{turn}", {"request": {"cpus": "1" if turn % 100 == 0 else "500m"}, "pid": pid}
+        )
+        api("DELETE", f"c{turn}")
+        if turn % (count // 10) == 0:
+            resident.append(process.memory_info().rss)
+    return resident
+
+
+def overhead(rounds):
+    """Workloads `compute` and `flood` do one piece of work for each SIGUSR1, and log its time."""
+    running, claims = probes.Probes(), survey.standing_claims(Site())
+    cgroups = {claim.cgroup_id: owner for owner, claim in enumerate(claims, 1)}
+    cpus = {cpu: owner for owner, claim in enumerate(claims, 1) for cpu in claim.placement.cpus}
+    times = {name: {False: [], True: []} for name in ("compute", "flood")}
+    running.load()
+    for turn in range(2 * rounds):
+        if on := turn % 2 == 1:
+            running.start(cgroups, cpus)
+        for name, taken in times.items():
+            log = Path(f"/run/test/{name}.log")
+            os.kill(int(Path(f"/run/test/{name}").read_text()), 10)
+            while len(lines := log.read_text().split()) <= turn:
+                time.sleep(0.5)
+            taken[on].append(float(lines[turn]))
+        if on:
+            assert running.stop().of("sent")
+    running.close()
+    return {name: [taken[False], taken[True]] for name, taken in times.items()}
+
+
+def compiling(rounds):
+    empty = [
+        "/usr/bin/python3",
+        "-I",
+        "-c",
+        "from bcc import BPF; BPF(text='int f(void *c) { return 0; }')",
+    ]
+    ours = ["/usr/bin/python3", "-I", f"{probes.HERE}/probe_main.py", probes.SOURCES]
+    quietly = {"check": True, "stdin": subprocess.DEVNULL, "capture_output": True}
+    times = [
+        [timed(lambda c=c: subprocess.run(c, **quietly)) for c in (ours, empty)]
+        for _ in range(rounds)
+    ]
+    return [median(column) for column in zip(*times, strict=True)]
+
+
+def threads(sampled):
+    """The static checks on workload `many`, against taskset on some of its threads."""
+    from numapin.usecases.verify import verify
+
+    read_machine(LIVE)
+    view = {}
+    ours = timed(
+        lambda: view.update(verify(Site(), Site().read_config(), "many", 0, probes.Probes(), print))
+    )
+    count = next(
+        c["evidence"]["threads"] for c in view["workloads"][0]["checks"] if c["name"] == "threads"
+    )
+    loop = f"for t in $(ls /proc/$(cat /run/test/many)/task | head -{sampled}); do taskset -cp $t; done"
+    return [
+        count,
+        ours,
+        timed(lambda: subprocess.run(["sh", "-c", loop], capture_output=True, check=True))
+        * count
+        / sampled,
+    ]
+
+
+print(json.dumps(globals()[sys.argv[1]](int(sys.argv[2]))))
