@@ -51,7 +51,7 @@ def admitted(trace, rule):
 
 
 def optimum(requests):
-    """Knows the whole trace, and may turn anyone away. Variables: a home, and a second GPU's node."""
+    """Knows the whole trace, and may turn anyone away. It picks a home, and a second GPU."""
     inventory = Planner(MACHINE, Config(pools=POOLS)).inventory
     rows = []
 

@@ -161,7 +161,7 @@ def threads(sampled):
     count = next(
         c["evidence"]["threads"] for c in view["workloads"][0]["checks"] if c["name"] == "threads"
     )
-    loop = f"for t in $(ls /proc/$(cat /run/test/many)/task | head -{sampled}); do taskset -cp $t; done"
+    loop = f"ls /proc/$(cat /run/test/many)/task | head -{sampled} | xargs -n1 taskset -cp"
     return [
         count,
         ours,

@@ -1,6 +1,7 @@
 """python -m benchmarks.in_lab [PART[=NUMBER] ...]: the daemon's and the probes' benchmarks."""
 
 import sys
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -74,7 +75,7 @@ def overhead(host, rounds=15):
     for name, kind, target in (("compute", "CPU", 0.01), ("flood", "packet", 0.05)):
         off, on = found[name]
         cost = median(b / a for a, b in zip(off, on, strict=True)) - 1
-        noise = median(abs(b / a - 1) for a, b in zip(off, off[1:], strict=False))
+        noise = median(abs(b / a - 1) for a, b in pairwise(off))
         row(
             f"probes on a {kind}-bound workload",
             f"{cost:+.1%}; off against off varies {noise:.1%}",

@@ -88,6 +88,7 @@ def test_sizes(text, size):
         ("cpus = 1\nCPUS = 2", "given twice", "keep one"),
         ("memory = 4Gi", "line 2", "quotes"),
         ('name = "../x"', "cannot name a workload", "letters"),
+        ("cpus = []", "cannot name host CPUs", "near"),
         ("version = 2", "reads version 1", "upgrade"),
     ],
 )

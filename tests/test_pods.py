@@ -127,6 +127,13 @@ def test_wrapped_pods_and_limit_range_defaults(plan, machine):
     ]
 
 
+def test_a_misspelt_kind_is_not_passed_over(plan, machine):
+    machine.node()
+    assert len(plan("", MANY.replace("Deployment", "Deploymnt")).json["workloads"]) == 2
+    assert "'LimitRange'?" in plan("", MANY.replace("LimitRange", "LimitRanges")).err
+    assert "cpus: has no value" in plan("", "cpus:\nmemory: 1Gi").err
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

@@ -105,8 +105,8 @@ def test_reports_1_and_4_a_changed_config_or_node_moves_nothing(host):
     host.configure("")
     host.run("systemctl restart numapin")
     pid, view = place(host, "a", {"cpus": 3, "memory": "64Mi"})
-    place(host, "b", {"cpus": 1, "memory": "1Gi", "near": PF})
-    place(host, "c", {"cpus": 1, "memory": "128Mi", "near": PF})
+    place(host, "b", {"cpus": 1, "memory": "900Mi", "near": PF})
+    place(host, "c", {"cpus": 1, "memory": "256Mi", "near": PF})
     assert IdSet.parse(view["cpus"]) <= IdSet.parse("0-7")
 
     pool = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
@@ -209,6 +209,6 @@ def test_continuous_verification_exports_verdicts_and_says_when_its_probe_dies(h
         f'{scrape} | grep -q \'numapin_check.check="intruders",verdict="ok",workload="a"\' || ! sleep 3',
         200,
     )
-    host.run(f"kill -9 $(pgrep -P $(systemctl show -P MainPID numapin))")
+    host.run("kill -9 $(pgrep -P $(systemctl show -P MainPID numapin))")
     host.wait_for(f"{scrape} | grep -q '^numapin_probes_ok 0'", 60)
     assert 'check="intruders",verdict="not measured"' in host.run(scrape).out

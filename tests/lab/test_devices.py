@@ -72,12 +72,12 @@ def test_dpdk_starts_from_the_generated_arguments(host):
         "modprobe vfio_iommu_type1; echo 1 > /sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts"
     )
     host.run(
-        f"""
+        """
         numapin run --name fwd --cpus 2 --hugepages 2Mi=128Mi --vf dpdk=1 -- sh -c '
             echo $$ > /run/test/fwd
             exec stdbuf -oL dpdk-testpmd $NUMAPIN_DPDK_ARGS -- --total-num-mbufs=2048 --forward-mode=txonly --stats-period 1' \
             > /run/test/fwd.log 2>&1 &
-        until grep -q 'TX-packets: [1-9]' /run/test/fwd.log; do kill -0 $! || {{ cat /run/test/fwd.log; exit 1; }}; sleep 1; done""",
+        until grep -q 'TX-packets: [1-9]' /run/test/fwd.log; do kill -0 $! || { cat /run/test/fwd.log; exit 1; }; sleep 1; done""",
         timeout=200,
     )
     log = host.read("/run/test/fwd.log")

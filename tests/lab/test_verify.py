@@ -208,7 +208,7 @@ def test_a_matrix_of_planted_faults(host):
         for e in reports["irq"]["intruders"]["evidence"]["intruders"]
         if e["name"].startswith(f"IRQ {irq} ")
     )
-    assert 250 <= interrupts and seen["count"] == pytest.approx(
+    assert interrupts >= 250 and seen["count"] == pytest.approx(
         interrupts, abs=10
     )  # the NIC also ticks outside the window
 

@@ -63,10 +63,13 @@ def release(args: Namespace) -> int:
 
 def status_options(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", nargs="?")
+    arguments.add_from(parser)
 
 
 def status(args: Namespace) -> int:
-    view = preview.status(arguments.site(args), arguments.config_or_defaults(args), args.name)
+    live = args.snapshot is None
+    tree, config = (LIVE, arguments.config_or_defaults(args)) if live else arguments.host(args)
+    view = preview.status(arguments.site(args), config, args.name, tree)
     output.show(view, args.json, text.status)
     return 0
 

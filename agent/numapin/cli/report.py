@@ -43,7 +43,7 @@ def audit(view: Json) -> Iterator[str]:
     for found in view["pinned"]:
         yield from wrapped(
             "",
-            f"{found['kind']} {found['name']}: CPUs {found['cpus']} by {found['by']}, mems {found['mems']}",
+            "{kind} {name}: CPUs {cpus} by {by}, mems {mems}".format_map(found),
         )
     if not view["pinned"]:
         yield "nothing pinned was found"

@@ -64,7 +64,7 @@ def plan(view: Json) -> Iterator[str]:
             yield from field("reason", workload["reason"])
             yield from refusal_details(workload)
             continue
-        yield f"{workload['name']}: fits, {'preferred' if workload['preferred'] else 'not preferred'}"
+        yield f"{workload['name']}: fits, {'' if workload['preferred'] else 'not '}preferred"
         yield from placement(workload)
         yield from field("qos", f"{workload['qos']}: {workload['qos_reason']}")
         if now := workload.get("moves_from"):

@@ -99,7 +99,9 @@ class Cpusets:
         managed, direct = self._split(claim, settings)
         if self.manager and claim.unit and managed:
             self.manager.set(claim.unit, managed)
-        cgroupfs.apply(claim.cgroup, direct)
+        # Once no unit there wants a controller, systemd may leave its files as they were.
+        unset = {file: "" for file, value in managed.items() if not value}
+        cgroupfs.apply(claim.cgroup, unset | direct)
 
     def apply(self, claim: Claim, pids: Sequence[int] = ()) -> None:
         assert claim.cgroup
@@ -125,6 +127,8 @@ class Cpusets:
         state = cgroups.read(claim.cgroup, cgroupfs.PARTITION)
         if state != claim.fence:
             return f"its partition is {state or 'missing'}, not {claim.fence}"
+        if (listed := cgroups.ids(claim.cgroup, cgroupfs.EXCLUSIVE)) - claim.placement.cpus:
+            return f"its partition holds {listed.named('CPU')}"
         leaked = claim.placement.cpus & cgroups.effective("/", "cpus")
         return f"its partition does not hold {leaked.named('CPU')}" if leaked else None
 
@@ -142,6 +146,8 @@ class Cpusets:
                     actual == wanted & present if exact else actual <= wanted
                 ):
                     found.append(f"its {kind} are {actual}, not {wanted}")
+                elif (listed := cgroups.ids(claim.cgroup, file)) != wanted:
+                    found.append(f"its {file} is {listed or 'empty'}, not {wanted}")
             else:
                 now = (cgroups.read(claim.cgroup, file) or "max").split()[0]
                 want = (value or "max").split()[0]

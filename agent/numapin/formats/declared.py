@@ -40,7 +40,7 @@ def _read(path: str) -> Request:
     if is_vital(unit) or not unit.endswith(".service"):
         raise BadInput(
             f"{path}: unit: {unit} cannot be declared",
-            "only services can, and none that booting or logging in needs; use numapin place --unit",
+            "only services can, and none that booting or logging in needs; use place --unit",
         )
     return requests[0]
 

@@ -74,7 +74,7 @@ class Field(NamedTuple):
         for written, field in self.entries().items():
             key = known.get(fold(written))
             if key is None:
-                if not others or _near_miss(fold(written), known):
+                if not others or near_miss(fold(written), known):
                     raise field.error("unknown key", likely(written, known.values()))
             elif key in found:
                 raise field.error(f"{key} is given twice", "keep one")
@@ -133,7 +133,7 @@ class Field(NamedTuple):
             raise self.error(f"this numapin reads version {current}", "upgrade numapin")
 
 
-def _near_miss(word: str, known: Iterable[str]) -> bool:
+def near_miss(word: str, known: Iterable[str]) -> bool:
     """One letter is missing, added or changed, or two neighbours are swapped."""
 
     def shortened(text: str) -> set[str]:

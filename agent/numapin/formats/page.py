@@ -42,7 +42,8 @@ def _node_box(node: Json, machine: Json, workloads: list[Json], width: float) ->
     for device in machine["devices"]:
         owner = next((w for w in workloads if device["pci_address"] in w["devices"]), None)
         if device["node"] == node["id"] and (owner or (device["netdevs"] and not device["pf"])):
-            label = f"{'VF' if device['pf'] else 'NIC' if device['netdevs'] else 'PCI'} {(device['netdevs'] or [device['pci_address']])[0]}"
+            kind = "VF" if device["pf"] else "NIC" if device["netdevs"] else "PCI"
+            label = f"{kind} {(device['netdevs'] or [device['pci_address']])[0]}"
             rows.append({"device": device["pci_address"], "label": label, "owner": owner})
     for index, row in enumerate(rows):
         row["y"] = y + index * LINE
@@ -98,9 +99,8 @@ def _arrow(start: Json, end: Json, workload: Json, device: str | None, width: fl
         for box, side in ((start, leaves), (end, enters))
     )
     x2 += enters * 4
-    return {
-        "path": f"M{x1:.0f} {y1:.0f} C{x1 + 60 * leaves:.0f} {y1:.0f} {x2 + 60 * enters:.0f} {y2:.0f} {x2:.0f} {y2:.0f}"
-    }
+    curve = (x1 + 60 * leaves, y1, x2 + 60 * enters, y2, x2, y2)
+    return {"path": f"M{x1:.0f} {y1:.0f} C" + " ".join(f"{number:.0f}" for number in curve)}
 
 
 def render(machine: Json, report: Json) -> str:

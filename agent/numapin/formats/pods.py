@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from numapin.formats.documents import Field, fold
+from numapin.formats.documents import Field, fold, near_miss
 from numapin.formats.request import SETTINGS, add_hugepages, parse_name, read_settings
 from numapin.model.errors import likely
 from numapin.model.quantity import parse_bytes, parse_millicpus
@@ -55,6 +55,8 @@ def _resources(field: Field | None) -> Resources:
 def _objects(document: Field) -> Iterator[tuple[str, dict[str, Field], Field]]:
     top = document.table(("kind", "metadata", "spec", "items"), others=True)
     kind = fold(top["kind"].text()) if "kind" in top else ""
+    if kind != "limitrange" and near_miss(kind, ["limitrange"]):
+        raise top["kind"].error("unknown kind", "did you mean 'LimitRange'?")
     if kind.endswith("list"):
         for item in top["items"].items() if "items" in top else ():
             yield from _objects(item)
@@ -107,7 +109,7 @@ class PodReader:
     def read(self, document: Field, default_name: str) -> list[Request]:
         pods = []
         for kind, top, at in _objects(document):
-            if kind and kind not in WITH_PODS and "template" not in str(at.value):
+            if kind and kind not in WITH_PODS and "containers" not in str(at.value).lower():
                 continue
             metadata = _metadata(top)
             named = metadata.get("name") or metadata.get("generateName")

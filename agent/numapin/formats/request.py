@@ -151,6 +151,8 @@ def _qos(request: Request) -> tuple[Qos, str]:
 def overlay(request: Request, document: Field) -> Request:
     """The request, with each key of the document in place of its own."""
     for key, field in document.entries().items():
+        if field.value is None and fold(key) in ("cpus", "memory"):
+            raise field.error("has no value", "give one, or remove the key")
         if fold(key) in HOST_KEYS:
             raise field.error("a request cannot name host CPUs or nodes", PORTABLE)
     table = document.table(KEYS)

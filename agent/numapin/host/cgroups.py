@@ -9,6 +9,7 @@ from numapin.model.idset import IdSet
 ROOT = "sys/fs/cgroup"
 # Shared workloads that numapin starts: with systemd, and without.
 SHARED_HOMES = ("/numapin_shared.slice", "/numapin_shared")
+CONTAINED = r"/(libpod|docker|crio|cri-containerd|lxc)(/|\.payload|-[0-9a-f]+\.scope)"
 
 
 def read(cgroup: str, file: str, tree: Tree = LIVE) -> str | None:

@@ -101,7 +101,7 @@ class Inventory:
         return IdSet.of(cpus[: max(-(-self.budget.reserved.millicpus // 1000), 1)])
 
     def _memory(self) -> Mapping[int, list[int]]:
-        """Allocatable bytes per node, by page size. Each node bears its share of the reservation."""
+        """Allocatable bytes per node, by page size. The reservation is spread over the nodes."""
         sizes = {size for node in self.machine.nodes for size in node.hugepages}
         memory = {size: [0] * len(self.node_ids) for size in (ORDINARY, *sorted(sizes))}
         for at, node in enumerate(self.machine.nodes):

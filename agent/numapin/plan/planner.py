@@ -61,7 +61,8 @@ class Planner:
             count = len(self.machine.nodes)
             return Refusal(
                 request.name,
-                f"this machine has {count} nodes, above max-allowable-numa-nodes ({self.config.max_nodes})",
+                f"this machine has {count} nodes, "
+                f"above max-allowable-numa-nodes ({self.config.max_nodes})",
                 suggestions=(f"raise max-allowable-numa-nodes to {count}, or remove it",),
             )
         outcome = self._place(request, holdings, before)

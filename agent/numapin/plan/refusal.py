@@ -106,7 +106,7 @@ def _misaligned(miss: Miss, lacking: tuple[Shortage, ...]) -> str:
     spans = ", ".join(f"{name} on {counted(width, 'node')}" for name, width in widths.items())
     limited = [d.label for d in miss.demands if d.stock and d.stock.constrained]
     if limited:
-        return f"no group that pool {limited[0]} allows is free with the rest beside it (policy {policy})"
+        return f"no group that pool {limited[0]} allows is free, with the rest beside it"
     if max(widths.values()) > 1 and policy == "restricted":
         if miss.terms.rule == "kubelet" and len(set(widths.values())) > 1:
             return f"rule kubelet gives every resource the same nodes, but this takes {spans}"

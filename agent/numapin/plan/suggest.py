@@ -129,7 +129,7 @@ def _move_one(
             moved = _as_request(holding)
             if moved and (there := attempt(moved, [*rest, placement.holding()])):
                 nodes = miss.supply.machine.nodes_of(there.cpus)
-                yield f"move {holding.holder}: released and placed after this one, it would fit on {nodes.named('node')}"
+                yield f"move {holding.holder}: placed after this one, it fits {nodes.named('node')}"
                 return
     if release:
         yield f"move {release} off this host, or release it"

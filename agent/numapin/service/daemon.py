@@ -32,8 +32,8 @@ FOLDER_CHANGES = events.CLOSE_WRITE | events.MOVED | events.DELETE
 
 
 class Daemon:
-    def __init__(self, site: Site) -> None:
-        self.site, self.state = site, State(site, Config())
+    def __init__(self, site: Site, config: Config) -> None:
+        self.site, self.state = site, State(site, config)
         self.mirror = Mirror(site.run_dir)
         self.inotify, self.uevents = events.Inotify(), events.Uevents()
         self.cgroups: dict[str, str] = {}  # each watched folder, by workload
@@ -44,16 +44,20 @@ class Daemon:
         self.metrics: Server | None = None
         self.sampler: threading.Thread | None = None
 
-    def _load_config(self) -> None:
-        state = self.state
+    def _reload(self) -> None:
         try:
-            config = self.site.read_config()
-            if config.service.metrics_address != state.config.service.metrics_address:
-                self._serve_metrics(config.service.metrics_address)
-            state.config, state.config_error = config, None
+            self._configure(self.site.read_config())
+            log(Event("reloaded", "", "reloaded"))
         except NumapinError as error:
-            state.config_error = error.message
-            log(Event("warning", "", f"the config is not loaded: {error.message}; {error.hint}"))
+            self.state.config_error = error.message
+            log(Event("warning", "", f"the old config stays: {error.message}; {error.hint}"))
+        self._soon(0)
+
+    def _configure(self, config: Config) -> None:
+        state, address = self.state, config.service.metrics_address
+        if not self.metrics or address != state.config.service.metrics_address:
+            self._serve_metrics(address)
+        state.config, state.config_error = config, None
         state.reloaded.set()
         if state.config.service.verify_every_seconds and not (
             self.sampler and self.sampler.is_alive()
@@ -141,7 +145,7 @@ class Daemon:
 
     def _everything(self, turn: Session) -> None:
         self.inotify.watch(self.site.workloads_dir, FOLDER_CHANGES)
-        reconcile(turn, reserve=self.state.config_error is None)
+        reconcile(turn)
         self.state.planner, self.state.failure = turn.planner, None
         for name in {*self.mirror.names(), *self.cgroups}:
             self._follow(name)
@@ -166,7 +170,7 @@ class Daemon:
         signal.set_wakeup_fd(wakeup)
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: None)
-        self._load_config()
+        self._configure(self.state.config)
         Server(self.state, f"{self.site.run_dir}/api.sock")
         self.inotify.watch(self.mirror.folder, FOLDER_CHANGES)
         if seconds := watchdog_seconds():
@@ -188,9 +192,7 @@ class Daemon:
             if set(received) - {signal.SIGHUP}:
                 return notify("STOPPING=1")
             if received:
-                self._load_config()
-                log(Event("reloaded", "", "reloaded"))
-                self._soon(0)
+                self._reload()
             if self.uevents in ready and self.uevents.hardware_changed():
                 self.state.planner = None
                 self._soon(SETTLE_SECONDS)
@@ -198,6 +200,7 @@ class Daemon:
 
 
 def serve(site: Site) -> None:
+    config = site.read_config()
     abilities.require_enforcement()
     try:
         os.makedirs(Mirror(site.run_dir).folder, exist_ok=True)
@@ -209,4 +212,4 @@ def serve(site: Site) -> None:
         raise HostCannot(
             f"{site.run_dir}: {error.strerror}", "make it a writable folder"
         ) from error
-    Daemon(site).run()
+    Daemon(site, config).run()

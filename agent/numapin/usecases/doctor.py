@@ -75,7 +75,7 @@ def _enforcement(site: Site, machine: Machine) -> Iterator[Diagnosis]:
     if lack:
         return
     old = HostCannot(
-        "this kernel has no remote partitions, so an adopted unit or cgroup cannot be kept to itself",
+        "this kernel has no remote partitions, so adopted units cannot have their CPUs alone",
         "declare such units in workloads.d, or use Linux 6.8 or later",
     )
     yield _unless(

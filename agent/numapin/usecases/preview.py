@@ -57,10 +57,11 @@ def named(claims: Sequence[Claim], name: str | None) -> list[Claim]:
     return found
 
 
-def status(site: Site, config: Config, name: str | None = None) -> Json:
+def status(site: Site, config: Config, name: str | None = None, tree: Tree = LIVE) -> Json:
     from numapin.plan.standing import conflicts
 
-    planner, claims = Planner(read_machine(LIVE), config), survey.standing_claims(site)
+    planner = Planner(read_machine(tree), config)
+    claims = survey.standing_claims(site) if tree is LIVE else []
     exclusive = survey.exclusive_cpus(claim for claim in claims if claim.in_force)
     workloads = []
     for claim in named(claims, name):

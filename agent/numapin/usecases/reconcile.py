@@ -65,13 +65,11 @@ def _with_memory_before(claims: Sequence[Claim]) -> list[tuple[Claim, list[Holdi
     return paired
 
 
-def reconcile(session: Session, reserve: bool = True) -> None:
-    """Without `reserve`, as under a config that did not load, no new grant is made."""
+def reconcile(session: Session) -> None:
     ledger = session.ledger
     reap(session, ledger.claims())
-    if reserve:
-        prepare_devices(session)
-        reserve_declared(session)
+    prepare_devices(session)
+    reserve_declared(session)
     settle.everything(session)
     claims = ledger.claims()
     ledger.refresh_mirror(claims)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 
 from numapin.formats.declared import own_slice
 from numapin.host import cgroups, procfs
@@ -35,6 +36,10 @@ def of_pid(session: Session, pid: int) -> Target:
         raise BadInput(f"no process has pid {pid}", "check it with ps")
     if pid == 1 or stat.flags & procfs.KERNEL_THREAD:
         raise BadInput(f"pid {pid} is init or a kernel thread", "those cannot be placed")
+    if re.search(cgroups.CONTAINED, cgroup):
+        raise BadInput(
+            f"pid {pid} is in a container, whose limits it would leave", f"use --cgroup {cgroup}"
+        )
     unit = _unit_of(session, cgroup)
     if (
         session.manager

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 from numapin.host import cgroups, irqs, procfs
-from numapin.host.others import vfio_groups
+from numapin.host.others import kubelet_state, vfio_groups
 from numapin.host.tree import Tree
 from numapin.model.config import Thresholds
 from numapin.model.errors import BadInput
@@ -18,9 +18,10 @@ from numapin.verify.examine import read_mappings
 
 Severity = Literal["error", "warning", "unknown", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "unknown", "note")
+SHARED = r"^/numapin_shared|kubepods.(burstable|besteffort)"
 KINDS = (
     ("pod", r"kubepods"),
-    ("container", r"/(libpod|docker|crio|cri-containerd|lxc)[-/.]"),
+    ("container", cgroups.CONTAINED),
     ("vm", r"machine-qemu|\.libvirt-qemu"),
     ("unit", r"\.(service|scope)$"),
     ("cgroup", ""),
@@ -71,6 +72,8 @@ def find_pinned(machine: Machine, tree: Tree) -> tuple[list[Pinned], dict[str, I
     everyones = (
         procfs.affinity(1, tree) or cgroups.effective("/", "cpus", tree)
     ) - machine.isolated
+    _, kubelet = kubelet_state(tree, "cpu_manager_state") or ("", {})
+    kubelets_pool = IdSet.parse(str(kubelet.get("defaultCpuSet", "")))
     pinned, free = [], {}
     for cgroup in _owners(tree):
         name = cgroup.rpartition("/")[2]
@@ -94,9 +97,7 @@ def find_pinned(machine: Machine, tree: Tree) -> tuple[list[Pinned], dict[str, I
             for d in machine.devices
             if str(d.iommu_group) in groups and not d.is_bridge
         )
-        shared = any(cgroups.inside(cgroup, home) for home in cgroups.SHARED_HOMES) or bool(
-            re.search("kubepods.(burstable|besteffort)", cgroup)
-        )
+        shared = subject.cpus == kubelets_pool or bool(re.search(SHARED, cgroup))
         kind = next(kind for kind, pattern in KINDS if re.search(pattern, cgroup))
         pinned.append(Pinned(subject._replace(devices=devices, exclusive=not shared), kind, by))
     return pinned, free
@@ -111,11 +112,12 @@ def _from_check(name: str, check: Check, severity: Severity) -> Iterator[Finding
 def _alignment(subject: Subject, machine: Machine) -> Iterator[Finding]:
     nodes, local = machine.nodes_of(subject.cpus), machine.local_memory(subject.cpus)
     remedy = f"set its memory nodes to {local} (AllowedMemoryNodes= or --cpuset-mems)"
+    apart = f"its CPUs are on {nodes.named('node')}, but its memory"
     if subject.mems and local - subject.mems:
-        text = f"its CPUs are on {nodes.named('node')}, but it may use only the memory of {subject.mems.named('node')}"
+        text = f"{apart} is confined to {subject.mems.named('node')}"
         yield Finding("error", subject.name, "cpuset", text, remedy)
     elif subject.mems & machine.ram_nodes - local and subject.exclusive:
-        text = f"its CPUs are on {nodes.named('node')}, but its memory may come from {subject.mems.named('node')}"
+        text = f"{apart} may come from {subject.mems.named('node')}"
         yield Finding("note", subject.name, "cpuset", text, remedy)
     if (
         len(nodes) > 1
@@ -174,7 +176,7 @@ def _inherited_masks(pinned: Sequence[Pinned], machine: Machine, tree: Tree) -> 
     """A cpuset that allows everything, with a launcher's mask still on the threads inside."""
     for subject, _, by in pinned:
         if by == "affinity" and (listed := cgroups.ids(subject.cgroup, "cpuset.cpus", tree)):
-            text = f"its cpuset allows {listed & machine.cpus}, but its threads' masks are {subject.cpus}"
+            text = f"its cpuset allows {listed & machine.cpus}, but its masks are {subject.cpus}"
             yield Finding(
                 "warning",
                 subject.name,
@@ -214,7 +216,9 @@ def _quiet_cpus(pinned: Sequence[Pinned], machine: Machine, tree: Tree) -> Itera
     for unmovable in (False, True):
         if listed := [irq for irq in reaching if quiet.is_unmovable(irq) == unmovable]:
             where = (kept & IdSet.union(irq.allowed for irq in listed)).named("CPU")
-            text = f"{'unmovable, on' if unmovable else 'may fire on'} pinned or isolated {where}: {some([quiet.irq_label(irq) for irq in listed], 12)}"
+            labels = some([quiet.irq_label(irq) for irq in listed], 12)
+            how = "unmovable, on" if unmovable else "may fire on"
+            text = f"{how} pinned or isolated {where}: {labels}"
             remedy = (
                 "boot with isolcpus=managed_irq"
                 if unmovable
@@ -253,7 +257,7 @@ def audit(machine: Machine, limits: Thresholds, tree: Tree) -> tuple[list[Pinned
                 "host",
                 "cgroups",
                 "there is no cgroup v2 to find workloads in",
-                "boot with systemd.unified_cgroup_hierarchy=1, or take the snapshot with numapin snapshot",
+                "boot with systemd.unified_cgroup_hierarchy=1, or use numapin snapshot",
             )
         )
     else:

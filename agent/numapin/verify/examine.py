@@ -108,7 +108,7 @@ class Examination:
             for address, after in vf_packet_counts(self.machine, unseen).items():
                 first = counts.get(address)
                 self.vf_packets[address] = (
-                    f"sent {after[0] - first[0]} and received {after[1] - first[1]} packets, by its PF"
+                    f"sent {after[0] - first[0]} packets, received {after[1] - first[1]}"
                     if after and first and any(after)
                     else "has no packet counts at its PF"
                 )
@@ -157,7 +157,7 @@ class Examination:
             lambda s: memory.allocations(subject, machine, s.of("pages", owner), limits),
         )
         sample = self.sample if isinstance(self.sample, Sample) else None
-        touched = self.touched.get(subject.name) if self.seconds else None
+        touched = self.touched.get(subject.name)
         yield memory.access(subject, machine, mappings, sample, owner, touched, limits)
         yield self._sampled(
             "migrations", lambda s: memory.migrations(s.of("migrated", owner), s.seconds, limits)

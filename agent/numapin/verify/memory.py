@@ -128,7 +128,7 @@ def access(
     touched: Touched | str | None,
     limits: Thresholds,
 ) -> Check:
-    """`touched` is why accessed bits could not be read, or None if there was nothing remote to watch."""
+    """`touched` may be why accessed bits could not be read, or None if none were watched."""
     if sample and "counters" not in sample.missing and not sample.dropped:
         loads, remote = (
             sum(row.events for row in sample.of(kind, owner)) for kind in ("loads", "remote_loads")
@@ -159,7 +159,7 @@ def access(
         )
     reason = "it touched too few of the sampled pages" if isinstance(touched, Touched) else touched
     reason = reason or (
-        "its pages moved or cannot be read"
+        "none of its remote pages was watched"
         if one_node
         else "it spans nodes, and accessed bits do not say which CPU touched a page"
     )

@@ -53,7 +53,10 @@ class Sample(NamedTuple):
 
 def find_python() -> str:
     """PyPI's bcc is another project, so look for the distribution's by one of its modules."""
-    test = "from importlib.util import find_spec as f; import os; os.stat(os.path.dirname(f('bcc').origin) + '/libbcc.py')"
+    test = (
+        "import importlib.util as u, os; "
+        "os.stat(os.path.dirname(u.find_spec('bcc').origin) + '/libbcc.py')"
+    )
     for python in dict.fromkeys(("/usr/bin/python3", sys.executable)):
         with suppress(OSError):
             if subprocess.run([python, "-I", "-c", test], capture_output=True).returncode == 0:

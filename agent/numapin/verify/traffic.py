@@ -76,7 +76,8 @@ def _flow(machine: Machine, device: Device, direction: str, rows: Sequence[Row])
 
 
 def _described(flow: Mapping[str, Any]) -> str:
-    text = f"{flow['device']} {flow['direction']} {counted(flow['packets'], 'packet')} ({format_bytes(flow['bytes'])})"
+    amount = f"{counted(flow['packets'], 'packet')} ({format_bytes(flow['bytes'])})"
+    text = f"{flow['device']} {flow['direction']} {amount}"
     if cross := flow["cross_node_packets"]:
         cpus = IdSet.parse(flow["cross_node_cpus"]).named("CPU")
         through = "".join(f", IRQ {irq}" for irq in flow["cross_node_irqs"])
