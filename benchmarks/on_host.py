@@ -1,5 +1,6 @@
 """The planner's benchmarks. docs/performance.md has the method and the figures."""
 
+import compileall
 import subprocess
 import sys
 import tarfile
@@ -102,6 +103,7 @@ def reading(folder):
 
 
 def starting(folder):
+    compileall.compile_dir(PROJECT / "agent", quiet=1)  # as an installation does
     root = Sysfs(folder).times(2, cores=16, threads=2).nic("eth0", 1, 1, vfs=8).root
     plan = (Path(sys.executable).with_name("numapin"), "plan", "--cpus", "1", "--memory", "1Gi")
     live, snapshot, python = in_turns(

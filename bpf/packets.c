@@ -40,7 +40,8 @@ int on_receive(struct bpf_raw_tracepoint_args *ctx)
     if (add_packet(&key, skb, ETHERNET_HEADER)) {
         struct interface interface = {POINTER(netdev, OFFSET_NETDEV_NAMESPACE),
                                       MEMBER(u32, netdev, OFFSET_NETDEV_INDEX)};
-        parents.update(&interface, &key.id);
+        if (parents.update(&interface, &key.id))
+            dropped.atomic_increment(0);
     }
     return 0;
 }

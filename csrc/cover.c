@@ -9,7 +9,7 @@
 #include "closeness.h"
 
 /* Most searches end within this, before the stronger bounds would have paid for themselves. */
-enum { QUICK_STEPS = 6000, BLEND_ROUNDS = 60 };
+enum { QUICK_STEPS = 6000, BLEND_ROUNDS = 60, MAX_PRICE = 1 << 20 };
 
 struct walk {
     struct search *s;
@@ -22,6 +22,7 @@ struct walk {
     int64_t *link;    /* [depth][candidate]: what adding it to the chosen nodes costs */
     int64_t *deficit; /* [depth][dim] */
     int64_t *alone;
+    int64_t price; /* of a unit of the blend, the last dim, in the distance bound */
     struct closeness *tree;
     int *chosen, *best;
     bool priced, found;
@@ -149,15 +150,44 @@ static bool keep_if_accepted(struct walk *w, const int *nodes, int64_t cost)
 
 static int64_t cost_to_come(struct walk *w, int prefix, int more)
 {
-    int depth = w->cover->width - more;
+    int depth = w->cover->width - more, last = w->dims - 1;
     const int64_t *company = top_of(w, prefix, more - 1), *deficit = w->deficit + depth * w->dims;
 
     for (int c = 0; c < w->count; c++)
         w->alone[c] = c < prefix && reaches(w->dims, w->value + c * w->dims, company, deficit)
-                          ? w->link[depth * w->count + c]
+                          ? w->link[depth * w->count + c] - w->price * w->value[c * w->dims + last]
                           : NO_COST;
     w->s->steps -= prefix * w->dims;
-    return closeness_bound(w->s, w->tree, w->alone, more);
+    int64_t least = closeness_bound(w->s, w->tree, w->alone, more);
+    return least == NO_COST ? least : least + w->price * deficit[last];
+}
+
+static void start(struct walk *w)
+{
+    for (int c = 0; w->priced && c < w->count; c++)
+        w->link[c] = node_cost(w->s, w->node[c]);
+    for (int d = 0; d < w->dims; d++)
+        w->deficit[d] = w->need[d];
+}
+
+/*
+ * The closest nodes are seldom the roomiest. Paying each node for its worth, and charging for the
+ * worth that is needed, bounds the cost at any price: take the price that bounds it best.
+ */
+static void set_price(struct walk *w)
+{
+    int64_t best = 0, highest = -NO_COST;
+
+    w->priced = true;
+    start(w);
+    for (w->price = 0; w->price < MAX_PRICE && w->s->steps > 0; w->price += 1 + w->price / 2) {
+        int64_t bound = cost_to_come(w, w->count, w->cover->width);
+        if (bound <= highest)
+            break;
+        highest = bound;
+        best = w->price;
+    }
+    w->price = best;
 }
 
 static void descend(struct walk *w, int prefix, int more, int64_t cost)
@@ -193,10 +223,7 @@ static bool run(struct walk *w, bool priced, int64_t limit, int64_t steps)
     w->priced = priced && (w->s->distances || w->s->penalty);
     w->limit = limit;
     w->floor = w->s->steps > steps ? w->s->steps - steps : 0;
-    for (int c = 0; w->priced && c < w->count; c++)
-        w->link[c] = node_cost(w->s, w->node[c]);
-    for (int d = 0; d < w->dims; d++)
-        w->deficit[d] = w->need[d];
+    start(w);
     descend(w, w->count, w->cover->width, 0);
     return w->s->steps >= w->floor || w->limit == 0;
 }
@@ -364,6 +391,7 @@ bool cover_best(struct search *s, const struct cover *cover, int *ret)
                 closeness_build(s, w.node, w.count, cover->width, &tree);
                 w.tree = &tree;
                 w.alone = TAKE(&s->arena, int64_t, w.count);
+                set_price(&w);
             }
             /* One above the known cost, so that an equal set with a lower mask is found. */
             if (!run(&w, true, improve(&w) + 1, s->steps))

@@ -177,10 +177,12 @@ def test_an_unprivileged_user_changes_nothing_and_holds_nobody_up(host):
     assert host.api("GET", "/v1/topology", user="nobody")[0] == 200
     assert host.run("cd /; runuser -u nobody -- numapin release a", check=False).status == 3
     assert (
-        host.run("runuser -u nobody -- find /var/lib/numapin /run/numapin -writable ! -type s").out
+        host.run(
+            "cd /; runuser -u nobody -- find /var/lib/numapin /run/numapin -writable ! -type s"
+        ).out
         == ""
     )
-    assert host.run("runuser -u nobody -- find /var/lib/numapin -type f -readable").out == ""
+    assert host.run("cd /; runuser -u nobody -- find /var/lib/numapin -type f -readable").out == ""
     curl = "curl -so /dev/null -w '%{http_code} '"
     assert (
         host.run(

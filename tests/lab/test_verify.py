@@ -273,6 +273,14 @@ def test_access_is_told_from_residency(host, buffers, share, verdict):
     assert host.read("/sys/kernel/mm/damon/admin/kdamonds/nr_kdamonds") == "0"
 
 
+def test_hint_faults_convict_an_unpinned_workload(host):
+    pid = host.start_placed("u", "--memory 64Mi", "pin 1 buffer 16 ready wait pin 9 read 1")
+    access = host.verify("u", f"kill -USR1 {pid}", seconds=6)["u"]["access"]
+    assert (access["verdict"], access["evidence"].get("source")) == ("failed", "hint faults"), (
+        access
+    )
+
+
 def test_the_counter_path_with_software_events(host):
     host.start_placed("c", "--cpus 1", "ready spin")
     for period, verdict, share in ((20_000_000, "failed", 0.5), (1_000_000_000, "ok", 0.01)):

@@ -28,11 +28,11 @@ COMMANDS = {
     "serve": ("serving", "run the daemon"),
     "fit": ("solving", "choose nodes from per-node amounts, over JSON Lines"),
     "merge": ("solving", "merge topology hints, over JSON Lines"),
-    "hook": ("serving", "what systemd and container engines call"),
+    "hook": ("serving", "what systemd calls for declared units"),
 }
 USAGE = (
     "usage: numapin COMMAND [options]\n\n"
-    "Keeps a workload's CPUs, memory and NIC functions on one NUMA node, and proves it.\n\n"
+    "Keeps a workload's CPUs, memory and VFs on one NUMA node, and proves it.\n\n"
     + "".join(f"  {name:<13}{text}\n" for name, (_, text) in COMMANDS.items())
     + "\nnumapin COMMAND --help lists its options.\n"
     "Exit status: 0 done, 1 refused or misaligned, 2 bad input, 3 this host cannot."

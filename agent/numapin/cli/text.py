@@ -46,7 +46,9 @@ def refusal_details(view: Json) -> Iterator[str]:
             yield from field(label, f"lacks {shortage['missing_text']}{held}")
             label = ""
     if len(nodes) > NODES_SHOWN:
-        yield from field("", f"{len(nodes) - NODES_SHOWN} more nodes lack more; --json lists them")
+        yield from field(
+            "", f"{len(nodes) - NODES_SHOWN} other nodes lack no less; --json lists them"
+        )
     for index, suggestion in enumerate(view["suggestions"]):
         yield from field("or" if index else "to fit", suggestion)
 

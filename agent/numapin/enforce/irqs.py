@@ -13,7 +13,7 @@ from numapin.host.tree import LIVE
 from numapin.model.errors import BadInput
 from numapin.model.idset import EMPTY, IdSet
 
-DEFAULT = "default"
+DEFAULT, SEEN = "default", "seen"
 # Masks that are steered like an interrupt's: the one that new interrupts get, and unbound work's.
 MASKS = {DEFAULT: "proc/irq/default_smp_affinity", "workqueues": f"{irqs.WORKQUEUES}/cpumask"}
 
@@ -47,12 +47,13 @@ def steer(
     `saved` has, for each mask that we changed, the original and what we may have left there.
     """
     changes, keep = {}, {}
-    default = saved.get(DEFAULT)
-    for key in (*MASKS, *map(str, irqs.numbers())):
+    keys = [*MASKS, *map(str, irqs.numbers())]
+    default, seen = saved.get(DEFAULT), set(saved.get(SEEN, keys))
+    for key in keys:
         if not (current := _read(key)):
             continue
         # An interrupt that appeared meanwhile was born with our default mask.
-        first, *ours = saved.get(key) or default or [str(current)]
+        first, *ours = saved.get(key) or (key not in seen and default) or [str(current)]
         original = IdSet.parse(first) if str(current) in ours else current
         own = None if key in MASKS else owned.get(int(key))
         if own:
@@ -68,7 +69,7 @@ def steer(
         if key in changes or key in keep:
             saved[key] = [str(original), str(wanted), str(current)]
     if changes:
-        save(saved)
+        save(saved | {SEEN: keys})
     stuck = []
     for key, cpus in changes.items():
         try:
@@ -78,7 +79,7 @@ def steer(
             irq = None if key in MASKS else irqs.read_irq(int(key))
             if irq and irq.effective & exclusive:
                 stuck.append(irq)
-    save(keep)
+    save(keep | {SEEN: keys} if keep else {})
     return stuck
 
 

@@ -24,6 +24,7 @@ def dpdk_arguments(placement: Placement, machine: Machine) -> list[str]:
         sizes = [sum(g.size_bytes for g in huge if g.node == node) // MI for node in sockets]
         arguments += ["--socket-mem", ",".join(map(str, sizes))]
         arguments += ["--socket-limit", ",".join(str(size or 1) for size in sizes)]  # 0: no limit
+        arguments.append("--huge-unlink")  # or a killed process's files keep its pages
     else:
         arguments.append("--no-huge")
     arguments += ["--file-prefix", placement.name]

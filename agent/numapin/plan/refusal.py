@@ -116,7 +116,7 @@ def _misaligned(miss: Miss, lacking: tuple[Shortage, ...]) -> str:
         by_node.setdefault(shortage.node, []).append(shortage.text)
     parts = [f"node {node} lacks {' and '.join(texts)}" for node, texts in by_node.items()]
     if len(parts) > NODES_IN_REASON:
-        parts[NODES_IN_REASON:] = ["the others lack more"]
+        parts[NODES_IN_REASON:] = ["the others lack no less"]
     return f"policy {policy} needs it on one node, but {'; '.join(parts)}"
 
 

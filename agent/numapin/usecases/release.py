@@ -19,9 +19,7 @@ def env_file(session: Session, unit: str) -> str:
 
 def is_kept(session: Session, claim: Claim) -> bool:
     """Whether the grant waits for its workload to come back."""
-    if claim.kind != "declared":
-        return bool(claim.keep and os.path.exists(claim.keep))
-    return any(
+    return claim.kind == "declared" and any(
         entry.request.name == claim.name if entry.request else entry.path == claim.keep
         for entry in session.declared
     )
@@ -30,7 +28,7 @@ def is_kept(session: Session, claim: Claim) -> bool:
 def has_ended(session: Session, claim: Claim) -> bool:
     if is_running(claim):
         return False
-    if claim.boot_id != session.boot_id or claim.kind in ("process", "container"):
+    if claim.boot_id != session.boot_id or claim.kind == "process":
         return True
     if session.manager and (unit := claim.request.unit or claim.unit):
         return not session.manager.is_busy(unit)
@@ -107,7 +105,7 @@ def release(session: Session, name: str) -> Json:
     """A declared workload loses its enforcement, but its file keeps the grant reserved."""
     changed = False
     if claim := session.ledger.get(name):
-        keep = claim.kind == "declared" and is_kept(session, claim)
+        keep = is_kept(session, claim)
         if changed := not (keep and claim.state == "idle"):
             let_go(session, claim, keep)
     reap(session, session.ledger.heavy_claims())
