@@ -46,7 +46,7 @@ def test_drift_is_repaired_and_what_ended_is_freed_without_the_timer(host):
         host.run(f"echo {wrong} > {cgroup}/{file}")
         host.wait_for(f'[ "$(cat {cgroup}/{file})" = {right} ]', 30)
     host.run("systemctl set-property --runtime numapin-a.scope CPUQuota=10%")
-    host.wait_for(f"grep -q ^max {cgroup}/cpu.max", 30)
+    host.wait_for(f"! grep -qs '^[0-9]' {cgroup}/cpu.max", 30)
     host.wait_for(
         "[ $(journalctl -b _PID=$(systemctl show -P MainPID numapin) NUMAPIN_EVENT=repaired NUMAPIN_WORKLOAD=a -qo cat | wc -l) = 4 ]",
         30,
@@ -61,6 +61,20 @@ def test_drift_is_repaired_and_what_ended_is_freed_without_the_timer(host):
     host.run(f"kill {pid}")
     host.wait_for("[ ! -e /run/numapin/claims/a.json ]", 30)
     host.assert_as_it_was(before)
+
+
+def test_what_cannot_be_repaired_is_degraded_and_the_daemon_rests(host):
+    serve(host)
+    _, view = place(host, "a", {"cpus": 2})
+    rival = f"-p AllowedCPUs={view['cpus']} --slice numapin.slice"
+    host.service(
+        "rival", properties=rival
+    )  # an overlapping sibling, which the kernel will not have
+    wait_for_degraded(host, "a", "partition")
+    ticks = "awk '{print $14 + $15}' /proc/$(systemctl show -P MainPID numapin)/stat"
+    assert int(host.run(f"sleep 8; a=$({ticks}); sleep 4; echo $(($({ticks}) - a))").out) < 100
+    host.run("systemctl stop test-rival; systemctl reload numapin")
+    wait_for_recovery(host, "a")
 
 
 def test_a_restarted_unit_that_was_adopted_gets_its_partition_back(host):
@@ -112,6 +126,7 @@ def test_reports_1_and_4_a_changed_config_or_node_moves_nothing(host):
     pool = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
     host.configure('[cpu]\nreserved = "0-7"')
     try:
+        host.run("sync; echo 3 > /proc/sys/vm/drop_caches; echo 1 > /proc/sys/vm/compact_memory")
         host.run(
             f"echo 250 > {pool}; systemctl restart numapin"
         )  # node 1's ordinary memory shrinks

@@ -64,6 +64,26 @@ def test_hugepages_grow_on_the_granted_node_and_cap_the_workload(host):
     host.assert_as_it_was(before)
 
 
+def test_a_pool_grows_on_top_of_the_pages_that_others_use(host):
+    pool = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
+    host.run(f"echo 4 > {pool}")
+    try:
+        host.spawn("other", "huge 8 ready sleep", "numactl -m 1")
+        host.configure(GROW)
+        pid = host.start_placed(
+            "h", f"--hugepages 2Mi=8Mi --near {PF}", "ready wait huge 8 ready sleep"
+        )
+        host.run("numapin run --cpus 1 -- true")  # which settles the pools again
+        assert host.read(pool) == "8"
+        host.run(f"rm /run/test/h; kill -USR1 {pid}")
+        host.wait_for("[ -s /run/test/h ]", 20)
+        host.end("h")
+        assert host.read(pool) == "4"
+    finally:
+        host.clean()
+        host.run(f"echo 0 > {pool}")
+
+
 def test_dpdk_starts_from_the_generated_arguments(host):
     before = host.state()
     host.configure(GROW + f'[pools.dpdk]\npf = "{PF}"\nbind = "vfio-pci"')

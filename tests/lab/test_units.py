@@ -85,6 +85,19 @@ def test_an_early_flexible_unit_leaves_what_a_later_one_needs(host):
 
 
 @only_13
+def test_a_changed_or_removed_file_takes_effect_at_the_next_start(host):
+    declare(host, "u", 'unit = "test-u"\ncpus = 1')
+    host.run("systemctl daemon-reload; systemctl start test-u")
+    assert len(first_sight(host, "u")[0]) == 1
+    declare(host, "u", 'name = "renamed"\nunit = "test-u"\ncpus = 3')
+    host.run("systemctl restart test-u")
+    assert len(first_sight(host, "u")[0]) == 3
+    host.run("rm /etc/numapin/workloads.d/u.toml; systemctl restart test-u")
+    assert host.mask("$(systemctl show -P MainPID test-u)") == host.mask(1) == IdSet.parse("0-15")
+    assert host.run("ls /run/numapin/claims").out == ""
+
+
+@only_13
 def test_a_refused_or_misspelt_unit_does_not_start_and_logins_are_never_gated(host):
     declare(host, "big", 'unit = "test-big"\ncpus = 64')
     declare(host, "typo", 'unit = "test-typo"\ncpu = 2')

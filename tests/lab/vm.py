@@ -192,7 +192,7 @@ class Guest:
         """Runs under `bash -e`, as root."""
         result = self._exchange(script, timeout)
         assert not (check and result.status), (
-            f"{script}\nexit {result.status}\n{result.out}\n{result.err}"
+            f"{script}\nexit {result.status}\n{result.out}\n{result.err[-2000:]}"
         )
         return result
 

@@ -36,11 +36,11 @@ def hook(args: Namespace) -> int:
         )
         return 0
     from numapin.cli.claims import tell
-    from numapin.usecases.claim import claim_unit
     from numapin.usecases.session import session
+    from numapin.usecases.units import start_unit
 
     with session(site, site.read_config(), tell) as turn:
-        placed = claim_unit(turn, None, args.subject, starting=True).claim
-    for warning in (*placed.placement.notes, *placed.warnings):
-        output.remark(f"{placed.name}: {warning}")
+        claimed = start_unit(turn, args.subject)
+    for warning in (*claimed.claim.placement.notes, *claimed.claim.warnings) if claimed else ():
+        output.remark(warning)
     return 0

@@ -11,15 +11,16 @@ from contextlib import closing
 
 from numapin.enforce.systemd import Systemd
 from numapin.formats.declared import read_declared
-from numapin.host import abilities, cgroups
+from numapin.host import abilities
 from numapin.host.tree import LIVE
 from numapin.ledger.mirror import Mirror
 from numapin.model.config import Config
 from numapin.model.errors import HostCannot, NumapinError, Refused
-from numapin.service import events
 from numapin.service.api import Server
+from numapin.service.events import Uevents
 from numapin.service.notify import log, notify, watchdog_seconds
 from numapin.service.state import State
+from numapin.service.watches import Watches
 from numapin.usecases.hooks import DROP_IN
 from numapin.usecases.reconcile import reconcile, reconcile_one
 from numapin.usecases.session import Event, Session, session
@@ -28,15 +29,12 @@ from numapin.usecases.site import CONFIG, Site
 SETTLE_SECONDS = 0.3  # uevents come in bursts, and may precede what they announce
 RETRY_SECONDS = 5
 STUCK_SECONDS = 900  # moving a large workload's memory can hold the lock for minutes
-FOLDER_CHANGES = events.CLOSE_WRITE | events.MOVED | events.DELETE
 
 
 class Daemon:
     def __init__(self, site: Site, config: Config) -> None:
         self.site, self.state = site, State(site, config)
-        self.mirror = Mirror(site.run_dir)
-        self.inotify, self.uevents = events.Inotify(), events.Uevents()
-        self.cgroups: dict[str, str] = {}  # each watched folder, by workload
+        self.watches, self.uevents = Watches(site), Uevents()
         self.touched: set[str] = set()
         self.full_at = 0.0
         self.busy_since: float | None = None
@@ -74,44 +72,6 @@ class Daemon:
         if address:
             self.metrics = Server(self.state, address)
 
-    def _follow(self, name: str) -> None:
-        claim = self.mirror.get(name)
-        folder = f"/{cgroups.ROOT}{claim.cgroup}" if claim and claim.cgroup else None
-        if (old := self.cgroups.pop(name, None)) and old != folder:
-            for path in (old, f"{old}/cgroup.events"):
-                self.inotify.forget(path)
-        if folder:
-            self.cgroups[name] = folder
-            # Writes show on the folder. What the kernel itself announces needs the file's inode.
-            self.inotify.watch(folder, events.MODIFY)
-            self.inotify.watch(f"{folder}/cgroup.events", events.MODIFY)
-            # A restarted unit gets a new cgroup under the old name.
-            self.inotify.watch(
-                os.path.dirname(folder), events.CREATE | events.DELETE | events.MODIFY
-            )
-
-    def _read_files(self) -> None:
-        names = None
-        for path, entry in self.inotify.read():
-            if path is None or path == self.site.workloads_dir:
-                self._soon(SETTLE_SECONDS)
-            elif path == self.mirror.folder:
-                if entry.endswith(".json"):
-                    self._follow(name := entry[:-5])
-                    # It may have ended before the watch began.
-                    if name in self.cgroups and not cgroups.populated(
-                        self.cgroups[name][len(cgroups.ROOT) + 1 :]
-                    ):
-                        self.touched.add(name)
-            elif entry not in ("cgroup.procs", "cgroup.threads"):
-                names = names or {folder: name for name, folder in self.cgroups.items()}
-                folder = path.removesuffix("/cgroup.events")
-                self.touched.update(
-                    filter(None, (names.get(folder), names.get(f"{folder}/{entry}")))
-                )
-                if entry.startswith("cpuset.") and folder not in names:  # on an ancestor
-                    self._soon(SETTLE_SECONDS)
-
     def _soon(self, seconds: float) -> None:
         self.full_at = min(self.full_at, time.monotonic() + seconds)
 
@@ -144,20 +104,21 @@ class Daemon:
         self.busy_since = None
 
     def _everything(self, turn: Session) -> None:
-        self.inotify.watch(self.site.workloads_dir, FOLDER_CHANGES)
         reconcile(turn)
         self.state.planner, self.state.failure = turn.planner, None
-        for name in {*self.mirror.names(), *self.cgroups}:
-            self._follow(name)
+        self.watches.follow_all()
         self._regenerate_drop_ins()
 
     def _touched(self, turn: Session) -> None:
         self.state.lend_machine(turn)
         while self.touched:
             name = self.touched.pop()
-            if reconcile_one(turn, name):
-                self._soon(RETRY_SECONDS / 5)
-            self._follow(name)
+            outcome = reconcile_one(turn, name)
+            if outcome in ("stopping", "broken"):
+                self._soon(1)
+            if outcome in ("broken", "still broken"):
+                self.watches.rest(name, RETRY_SECONDS)
+            self.watches.follow(name)
 
     def _feed_watchdog(self, seconds: float) -> None:
         while True:
@@ -172,14 +133,12 @@ class Daemon:
             signal.signal(number, lambda *_: None)
         self._configure(self.state.config)
         Server(self.state, f"{self.site.run_dir}/api.sock")
-        self.inotify.watch(self.mirror.folder, FOLDER_CHANGES)
         if seconds := watchdog_seconds():
             threading.Thread(target=self._feed_watchdog, args=(seconds,), daemon=True).start()
         announce = True
         while True:
             if self.touched:
                 self._in_session(self._touched, thorough=False)
-                self.touched.clear()
             if time.monotonic() >= self.full_at:
                 self.full_at = time.monotonic() + self.state.config.service.reconcile_seconds
                 self._in_session(self._everything, thorough=True)
@@ -187,7 +146,7 @@ class Daemon:
                 notify("READY=1")
                 announce = False
             wait = max(self.full_at - time.monotonic(), 0)
-            ready = select.select([signals, self.inotify, self.uevents], [], [], wait)[0]
+            ready = select.select([signals, self.watches, self.uevents], [], [], wait)[0]
             received = os.read(signals, 64) if signals in ready else b""
             if set(received) - {signal.SIGHUP}:
                 return notify("STOPPING=1")
@@ -196,7 +155,9 @@ class Daemon:
             if self.uevents in ready and self.uevents.hardware_changed():
                 self.state.planner = None
                 self._soon(SETTLE_SECONDS)
-            self._read_files()
+            self.touched, everything = self.watches.read()
+            if everything:
+                self._soon(SETTLE_SECONDS)
 
 
 def serve(site: Site) -> None:

@@ -6,9 +6,10 @@ from numapin.host import cgroups, procfs
 from numapin.model.quantity import format_bytes
 from numapin.model.request import Request
 from numapin.usecases import settle, targets
-from numapin.usecases.claim import claim, claim_unit
+from numapin.usecases.claim import claim
 from numapin.usecases.session import Session
 from numapin.usecases.survey import exclusive_cpus
+from numapin.usecases.units import adopt_unit
 
 
 def adopt(
@@ -23,7 +24,7 @@ def adopt(
     if pid is not None:
         placed, changed = claim(session, request._replace(unit=None), targets.of_pid(session, pid))
     elif unit is not None:
-        placed, changed = claim_unit(session, request, unit)
+        placed, changed = adopt_unit(session, request, unit)
     else:
         target = targets.of_cgroup(session, cgroup or "")
         placed, changed = claim(session, request._replace(unit=target.unit), target)

@@ -9,11 +9,11 @@ from numapin.formats.env import environment, environment_file
 from numapin.host import cgroups
 from numapin.ledger.files import write_whole
 from numapin.model.claim import Claim, Target
-from numapin.model.errors import BadInput, HostCannot, NumapinError, Refused
+from numapin.model.errors import HostCannot, NumapinError, Refused
 from numapin.model.placement import Holding, Placement, Refusal
 from numapin.model.request import Request
 from numapin.plan.standing import conflicts, relocated
-from numapin.usecases import settle, targets
+from numapin.usecases import settle
 from numapin.usecases.release import env_file, is_kept, let_go, reap
 from numapin.usecases.reserve import prepare_devices, reserve_declared
 from numapin.usecases.session import Session
@@ -146,27 +146,24 @@ def _enforce(session: Session, claim: Claim, pids: tuple[int, ...]) -> Claim:
     )
 
 
-def _claim(session: Session, request: Request, target: Target, starting: bool) -> Claimed:
+def _again(session: Session, earlier: Claim, request: Request) -> Claimed:
+    if earlier.request != request:
+        name = request.name
+        raise Refused(f"{name} is placed already, with another request", f"release {name} first")
+    if drifted := bool(session.cpusets.drift(earlier)):
+        enforce_cgroup(session, earlier)
+    return Claimed(earlier, drifted)
+
+
+def _claim(session: Session, request: Request, target: Target) -> Claimed:
     ledger, name = session.ledger, request.name
-    reap(session, [claim for claim in ledger.heavy_claims() if claim.name != name])
-    if earlier := ledger.get(name):
-        if starting and earlier.kind == target.kind and earlier.keep == target.keep:
-            let_go(session, earlier, keep=True)
-        else:
-            reap(session, [earlier])
+    reap(session, ledger.heavy_claims())
+    reap(session, [namesake] if (namesake := ledger.get(name)) else [])
     earlier = ledger.get(name)
     if earlier and earlier.state == "active" and _is_target_of(earlier, target):
-        if earlier.request != request:
-            raise Refused(
-                f"{name} is placed already, with another request", f"release {name} first"
-            )
-        if drifted := bool(session.cpusets.drift(earlier)):
-            enforce_cgroup(session, earlier)
-        return Claimed(earlier, drifted)
+        return _again(session, earlier, request)
     declared = any(entry.request and entry.request.name == name for entry in session.declared)
-    if (earlier and (earlier.state != "idle" or earlier.kind != target.kind)) or (
-        declared and target.kind != "declared"
-    ):
+    if (earlier and earlier.state != "idle") or (declared and target.kind != "declared"):
         raise Refused(f"another workload is named {name}", "release it, or choose another name")
     _check_unplaced(session, name, target)
     prepare_devices(session)
@@ -184,11 +181,10 @@ def _claim(session: Session, request: Request, target: Target, starting: bool) -
     return Claimed(claim, True)
 
 
-def claim(session: Session, request: Request, target: Target, starting: bool = False) -> Claimed:
-    """`starting`: called from the workload's own start, so any earlier run of it is over."""
+def claim(session: Session, request: Request, target: Target) -> Claimed:
     began, counts = time.monotonic(), {"requests": 1.0}
     try:
-        return _claim(session, request, target, starting)
+        return _claim(session, request, target)
     except NumapinError as error:
         counts[f"errors {error.exit_status}"] = 1
         raise
@@ -196,30 +192,3 @@ def claim(session: Session, request: Request, target: Target, starting: bool = F
         seconds = time.monotonic() - began
         bucket = next(bound for bound in DURATION_BUCKETS if seconds <= bound)
         session.ledger.count({**counts, "seconds": seconds, f"bucket {bucket}": 1})
-
-
-def claim_unit(
-    session: Session, request: Request | None, unit: str, starting: bool = False
-) -> Claimed:
-    """A declared unit always gets its declared request."""
-    entry = next((entry for entry in session.declared if entry.unit == unit), None)
-    target = targets.of_unit(session, unit)
-    if entry is None:
-        if request is None:
-            raise BadInput(
-                f"{unit} is not declared in {session.site.workloads_dir}",
-                "run systemctl daemon-reload",
-            )
-        return claim(session, request._replace(unit=unit), target)
-    if entry.request is None:
-        raise entry.error or BadInput(entry.path)
-    if request and request._replace(unit=unit) not in (
-        entry.request,
-        Request(entry.request.name, unit=unit, qos=request.qos, qos_reason=request.qos_reason),
-    ):
-        raise Refused(
-            f"{unit} is declared in {entry.path}, with another name or request", "change that file"
-        )
-    return claim(
-        session, entry.request, target._replace(kind="declared", keep=entry.path), starting
-    )

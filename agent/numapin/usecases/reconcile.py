@@ -1,6 +1,7 @@
 """Brings the host back in line with the ledger. Restart, hotplug and the timer all come here."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from numapin.host import cgroups
 from numapin.model.claim import Claim
@@ -79,13 +80,20 @@ def reconcile(session: Session) -> None:
         _judge(session, claim, others)
 
 
-def reconcile_one(session: Session, name: str) -> bool:
-    """After an event on one cgroup. Returns whether a full reconcile should follow."""
+def reconcile_one(
+    session: Session, name: str
+) -> Literal["fine", "stopping", "broken", "still broken"]:
+    """After an event on one cgroup. Only a full reconcile marks a workload degraded."""
     claim = session.ledger.get(name)
     if claim is None or reap(session, [claim]):
-        return False
+        return "fine"
     repaired, broken = _repair(session, claim)
     if repaired != claim:
         session.ledger.put(repaired)
-    stopping = claim.state == "active" and claim.unit and not is_running(repaired)
-    return bool(stopping or (broken and not claim.degraded))
+    if broken:
+        return "still broken" if claim.degraded else "broken"
+    return (
+        "stopping"
+        if claim.state == "active" and claim.unit and not is_running(repaired)
+        else "fine"
+    )

@@ -52,12 +52,12 @@ def shared_lists(session: Session, in_force: list[Claim]) -> None:
 
 
 def hugepage_pools(session: Session, in_force: list[Claim]) -> HostCannot | None:
-    granted: dict[tuple[int, int], int] = {}
-    for node, page, size in (grant for claim in in_force for grant in claim.placement.memory):
-        if page:
-            granted[node, page] = granted.get((node, page), 0) + size // page
+    running, starting = hugepages.Pages(), hugepages.Pages()
+    for claim in in_force:
+        for node, page, size in (grant for grant in claim.placement.memory if grant.page_bytes):
+            (running if claim.state == "active" else starting)[node, page] += size // page
     saved, save = session.saved.get("hugepages"), partial(session.saved.put, "hugepages")
-    return hugepages.resize(granted, session.config.grow_hugepages, saved, save)
+    return hugepages.resize(running, starting, session.config.grow_hugepages, saved, save)
 
 
 def interrupts(session: Session, in_force: list[Claim]) -> list[Irq]:

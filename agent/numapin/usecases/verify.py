@@ -10,6 +10,7 @@ from numapin.ledger.saved import Saved
 from numapin.model.claim import Claim
 from numapin.model.config import Config
 from numapin.model.errors import HostCannot
+from numapin.model.machine import Machine
 from numapin.plan.inventory import with_overrides
 from numapin.usecases import preview, survey
 from numapin.usecases.site import Site
@@ -20,8 +21,13 @@ from numapin.verify.probes import Probes
 MAX_AFFINITY_LINES = 1000
 
 
-def _subject(claim: Claim) -> Subject:
+def _subject(claim: Claim, machine: Machine) -> Subject:
+    """A shared workload that was given no list follows the machine, hotplug included."""
     placement = claim.placement
+    if claim.cgroup and "cpuset.cpus" not in claim.settings:
+        placement = placement._replace(cpus=machine.cpus)
+    if claim.cgroup and "cpuset.mems" not in claim.settings:
+        placement = placement._replace(mems=machine.memory_nodes)
     devices = tuple(device.pci_address for device in placement.devices)
     return Subject(
         claim.name,
@@ -86,8 +92,8 @@ def verify(
         and c.boot_id == abilities.boot_id()
         and cgroups.populated(c.cgroup or "")
     ]
-    subjects = [_subject(claim) for claim in running]
     machine = with_overrides(read_machine(LIVE), config)
+    subjects = [_subject(claim, machine) for claim in running]
     examination = Examination(
         machine, config.thresholds, Saved(site.run_dir).get("unmovable").get("irqs", ())
     )
@@ -96,7 +102,9 @@ def verify(
     results = examination.results(subjects)
     stopped = [unmeasured("running", "it is not running", "start it")]
     results += [
-        Result(_subject(claim), {}, (), stopped) for claim in claims if claim not in running
+        Result(_subject(claim, machine), {}, (), stopped)
+        for claim in claims
+        if claim not in running
     ]
     workloads = [_view(result) for result in results]
     sample = examination.sample

@@ -1,0 +1,81 @@
+"""Turns file events into the names of the workloads to look at."""
+
+import os
+import time
+
+from numapin.host import cgroups
+from numapin.ledger.mirror import Mirror
+from numapin.service import events
+from numapin.usecases.site import Site
+
+FOLDER_CHANGES = events.CLOSE_WRITE | events.MOVED | events.DELETE
+MOUNT = f"/{cgroups.ROOT}"
+
+
+class Watches:
+    def __init__(self, site: Site) -> None:
+        self._site, self._mirror, self._inotify = site, Mirror(site.run_dir), events.Inotify()
+        self._folders: dict[str, str] = {}  # by workload
+        self._names: dict[str, str] = {}  # by folder
+        self._resting: dict[str, float] = {}
+        self._inotify.watch(self._mirror.folder, FOLDER_CHANGES)
+
+    def fileno(self) -> int:
+        return self._inotify.fileno()
+
+    def follow_all(self) -> None:
+        self._inotify.watch(self._site.workloads_dir, FOLDER_CHANGES)
+        for name in {*self._mirror.names(), *self._folders}:
+            self.follow(name)
+
+    def follow(self, name: str) -> str | None:
+        """Returns its cgroup, if it has one."""
+        claim = self._mirror.get(name)
+        cgroup = claim.cgroup if claim else None
+        if (
+            (old := self._folders.pop(name, None))
+            and old != f"{MOUNT}{cgroup}"
+            and self._names.get(old) == name
+        ):
+            del self._names[old]
+            self._inotify.forget(old)
+            self._inotify.forget(f"{old}/cgroup.events")
+        if cgroup:
+            self._folders[name] = folder = MOUNT + cgroup
+            self._names[folder] = name
+            # Writes show on the folder. What the kernel itself announces needs the file's inode.
+            self._inotify.watch(folder, events.MODIFY)
+            self._inotify.watch(f"{folder}/cgroup.events", events.MODIFY)
+            # A restarted unit gets a new cgroup under the old name.
+            self._inotify.watch(
+                os.path.dirname(folder), events.CREATE | events.DELETE | events.MODIFY
+            )
+        return cgroup
+
+    def rest(self, name: str, seconds: float) -> None:
+        """A repair that failed has made events of its own, which must not set off the next."""
+        self._resting[name] = time.monotonic() + seconds
+
+    def read(self) -> tuple[set[str], bool]:
+        """The workloads that something happened to, and whether to look at everything."""
+        touched: set[str | None] = set()
+        everything = False
+        for path, entry in self._inotify.read():
+            if path is None or path == self._site.workloads_dir:
+                everything = True
+            elif path == self._mirror.folder:
+                name, suffix = os.path.splitext(entry)
+                cgroup = self.follow(name) if suffix == ".json" else None
+                if cgroup and not cgroups.populated(cgroup):  # it ended before the watch began
+                    touched.add(name)
+            elif (folder := path.removesuffix("/cgroup.events")) in self._names:
+                touched.add(self._names[folder])
+            elif entry.startswith("cpuset."):  # of a parent
+                touched.update(
+                    name for inner, name in self._names.items() if cgroups.inside(inner, path)
+                )
+            else:
+                touched.add(self._names.get(f"{path}/{entry}"))
+        now = time.monotonic()
+        self._resting = {name: until for name, until in self._resting.items() if until > now}
+        return {name for name in touched if name and name not in self._resting}, everything
