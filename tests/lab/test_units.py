@@ -29,7 +29,8 @@ def declare(host, name, request):
 
 def first_sight(host, name):
     """The mask at the unit's first instruction, which its environment must agree with."""
-    host.wait_for(f"[ -s /run/test-{name}.first ]")
+    host.run(f"""until [ -s /run/test-{name}.first ]; do
+        if systemctl -q is-failed test-{name}; then journalctl -b -u test-{name} -u numapin; exit 1; fi; sleep 0.3; done""")
     mask, listed, *vfs = host.run(
         f"cat /run/test-{name}.first; rm /run/test-{name}.first"
     ).out.split()

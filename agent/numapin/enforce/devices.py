@@ -26,8 +26,12 @@ def create_vfs(machine: Machine, config: Config) -> bool:
                 files.write(f"/{count}", min(pool.create_vfs, pf.total_vfs))
                 created = True
     if created:
-        _run("udevadm", "settle", "--timeout=10")  # it is still renaming their interfaces
+        await_udev()  # it is still renaming their interfaces
     return created
+
+
+def await_udev() -> None:
+    _run("udevadm", "settle", "--timeout=30")
 
 
 def _run(*command: str) -> None:
@@ -131,7 +135,7 @@ def apply(placement: Placement, changes: Mapping[str, Mapping[str, Any]]) -> Non
             _bind(grant.pci_address, change["driver"], change["driver"], anew=False)
         elif "mac" in change and driver:  # a VF's driver reads its address only as it binds
             _bind(grant.pci_address, driver, "", anew=True)
-            _run("udevadm", "settle", "--timeout=10")
+            await_udev()
 
 
 def undo(placement: Placement, saved: Mapping[str, Any], in_use: set[str]) -> list[str]:
@@ -159,7 +163,7 @@ def _put_back(grant: DeviceGrant, before: Mapping[str, Any]) -> None:
         if "driver" in before or "mac" in before:
             driver = before.get("driver", link(LIVE, f"{PCI}/{address}/driver"))
             _bind(address, driver, before.get("override", ""), anew="mac" in before)
-            _run("udevadm", "settle", "--timeout=10")
+            await_udev()
             links = read_links(route)
         if "up" in before and (interface := _link(links, address)):
             # Deleting a primary IPv4 address takes its secondaries along, so those go first.

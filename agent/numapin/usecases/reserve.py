@@ -1,5 +1,6 @@
 """Sets resources aside for every declared workload, so that start order decides nothing."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -48,9 +49,15 @@ def plan_together(
 
 
 def prepare_devices(session: Session) -> None:
-    if any(pool.create_vfs for pool in session.config.pools):
-        from numapin.enforce.devices import create_vfs
+    creating = any(pool.create_vfs for pool in session.config.pools)
+    # At boot, units start while udev is still loading NIC drivers and naming their interfaces.
+    early = session.declared and os.path.exists("/run/udev/queue")
+    if creating or early:
+        from numapin.enforce.devices import await_udev, create_vfs
 
+        if early:
+            await_udev()
+            session.look_again()
         if create_vfs(session.machine, session.config):
             session.look_again()
 
