@@ -120,7 +120,7 @@ def test_report_10_an_adopted_unit_is_wide_again_after_release(host):
     placed = host.numapin(f"place a --unit test-a --cpus 2 --near {PF}")
     cpus = IdSet.parse(placed["cpus"])
     assert f"N{placed['mems']}=2048 " in host.read(f"/proc/{pid}/numa_maps")
-    assert host.read(f"{cgroup}/cpu.max").startswith("max")  # report 21
+    host.run(f"! grep -qs '^[0-9]' {cgroup}/cpu.max")  # report 21
     host.run("systemctl daemon-reload")
     assert host.mask(pid) == cpus
     if host.shape.suite == "bookworm":

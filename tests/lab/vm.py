@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.lab import image
+from tests.lab.shapes import SHAPES
 
 PROJECT = Path(__file__).parents[2]
 LIFETIME = "4h"
@@ -129,6 +130,8 @@ class Guest:
         """Boots it unless it is up. Either way, the guest gets today's source."""
         (self.folder / "share").mkdir(parents=True, exist_ok=True)
         if not self.pid():
+            for other in SHAPES.values():  # one guest at a time
+                Guest(other).stop()
             command = self._command()
             print(
                 f"lab: booting {self.shape.name} ({'KVM' if has_kvm() else 'emulated'})", flush=True
