@@ -149,6 +149,15 @@ def compiling(rounds):
     return [median(column) for column in zip(*times, strict=True)]
 
 
+def hook(rounds):
+    def podman(*flags):
+        command = ["podman", "run", "--rm", "--network=none", *flags, "workload", "/workload"]
+        return timed(lambda: subprocess.run(command, check=True))
+
+    times = [[podman(), podman("--annotation=numapin.io/cpus=2")] for _ in range(rounds)]
+    return [median(column) for column in zip(*times, strict=True)]
+
+
 def threads(sampled):
     """The static checks on workload `many`, against taskset on some of its threads."""
     from numapin.usecases.verify import verify

@@ -94,6 +94,13 @@ def compiling(host, rounds=3):
     )
 
 
+def hook(host, rounds=5):
+    host.import_image()
+    plain, placed = measure(host, "hook", rounds)
+    measured = f"{duration(placed)}; without it {duration(plain)}; {placed / plain - 1:+.0%}"
+    row("podman run with the hook", measured, "25%", placed < 1.25 * plain)
+
+
 def threads(host, sampled=500):
     host.start_placed("many", "--cpus 2", "ready wait threads 9999 ready sleep")
     host.run("systemctl set-property --runtime numapin-many.scope TasksMax=infinity")
@@ -109,7 +116,10 @@ def threads(host, sampled=500):
 
 
 # Many claims go to the guest without systemd, which emulation does not slow down as much.
-PARTS = {"two-node": (idle, drift, overhead, compiling, threads), "ten-node": (claims, cycles)}
+PARTS = {
+    "two-node": (idle, drift, overhead, compiling, threads, hook),
+    "ten-node": (claims, cycles),
+}
 
 if __name__ == "__main__":
     chosen = {

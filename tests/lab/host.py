@@ -82,6 +82,12 @@ class Host(Guest):
             if booting:
                 self.stop()
 
+    def import_image(self):
+        """A container image that holds nothing but the workload."""
+        self.run(
+            "podman image exists workload || tar -C /usr/local/bin -c workload | podman import -q - workload"
+        )
+
     def prepare(self):
         if self.shape.nic_nodes:
             self.run(NETWORK)

@@ -18,7 +18,7 @@ COMMON = """systemd systemd-sysv dbus udev kmod iproute2 procps linux-image-amd6
     python3-h11 numactl pciutils ethtool iputils-ping curl irqbalance""".split()
 PACKAGES = {
     # Debian 12's QEMU has no igb, so every guest runs on the QEMU inside the Debian 13 tree.
-    "trixie": [*COMMON, "qemu-system-x86", "dpdk", "dpdk-dev"],
+    "trixie": [*COMMON, "qemu-system-x86", "dpdk", "dpdk-dev", "podman", "crun"],
     "bookworm": COMMON,
 }
 

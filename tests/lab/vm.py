@@ -65,6 +65,8 @@ def stage(root):
     for name, folder in (("numapin.service", "system"), ("numapin-generator", "system-generators")):
         (root / "usr/lib/systemd" / folder).mkdir(parents=True)
         shutil.copy(PROJECT / "systemd" / name, root / "usr/lib/systemd" / folder)
+    (hooks := root / "usr/share/containers/oci/hooks.d").mkdir(parents=True)
+    shutil.copy(PROJECT / "packaging/numapin-oci-hook.json", hooks)
     for program in image.GUEST_FILES.glob("*.py"):
         if program.name not in image.COPIED:
             shutil.copy(program, programs / program.stem)

@@ -10,6 +10,7 @@ from numapin.formats.request import parse_name, parse_unit
 from numapin.formats.views import Json
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
+from numapin.model.errors import BadInput
 from numapin.usecases import preview, survey
 from numapin.usecases.session import Event, session
 
@@ -21,10 +22,12 @@ def tell(event: Event) -> None:
 
 def place_options(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME")
-    target = parser.add_mutually_exclusive_group(required=True)
+    parser.epilog = "With nothing to place, reserves the grant for a container to come."
+    target = parser.add_mutually_exclusive_group()
     target.add_argument("--pid", type=int, help="a process, with its descendants")
     target.add_argument("--unit", help="a running systemd unit")
     target.add_argument("--cgroup", metavar="PATH", help="a cgroup, as /proc/PID/cgroup shows it")
+    target.add_argument("--container", help="a running container of podman or Docker")
     arguments.add_request(parser, named=False)
 
 
@@ -33,8 +36,16 @@ def place(args: Namespace) -> int:
 
     request, site = arguments.one_request(args), arguments.site(args)
     unit = None if args.unit is None else arguments.parsed("--unit", args.unit, parse_unit)
+    if request.is_bare and all(
+        one is None for one in (args.pid, unit, args.cgroup, args.container)
+    ):
+        raise BadInput(
+            "nothing to place", "give a request, and --pid, --unit, --cgroup or --container"
+        )
     with session(site, site.read_config(), tell) as turn:
-        view = adopt(turn, request, pid=args.pid, unit=unit, cgroup=args.cgroup)
+        view = adopt(
+            turn, request, pid=args.pid, unit=unit, cgroup=args.cgroup, container=args.container
+        )
     output.show(view, args.json, text.claim)
     return 0
 

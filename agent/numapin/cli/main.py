@@ -16,7 +16,7 @@ COMMANDS = {
     "plan": ("planning", "show what a request would be granted, or why not"),
     "allocatable": ("planning", "show capacity less the host's reservation"),
     "run": ("running", "run a command inside a placement"),
-    "place": ("claims", "place a running process, unit or cgroup"),
+    "place": ("claims", "place a running process, unit, cgroup or container"),
     "release": ("claims", "give a placement back"),
     "status": ("claims", "list what is placed"),
     "env": ("claims", "print a grant as the workload's own arguments"),
@@ -28,7 +28,7 @@ COMMANDS = {
     "serve": ("serving", "run the daemon"),
     "fit": ("solving", "choose nodes from per-node amounts, over JSON Lines"),
     "merge": ("solving", "merge topology hints, over JSON Lines"),
-    "hook": ("serving", "what systemd calls for declared units"),
+    "hook": ("hooks", "what systemd and container engines call"),
 }
 USAGE = (
     "usage: numapin COMMAND [options]\n\n"

@@ -138,6 +138,23 @@ def apply(placement: Placement, changes: Mapping[str, Mapping[str, Any]]) -> Non
             await_udev()
 
 
+def move_into_namespace(placement: Placement, pid: int) -> None:
+    """The kernel brings a physical interface back when its namespace ends."""
+    with route_socket() as route:
+        links = read_links(route)
+        for grant in placement.devices:
+            if interface := _link(links, grant.pci_address):
+                route.link("set", index=interface.ifindex, net_ns_pid=pid)
+
+
+def await_interfaces(saved: Mapping[str, Any]) -> None:
+    """A namespace ends a little after its container does."""
+    away = [
+        address for address, before in saved.items() if "up" in before and "driver" not in before
+    ]
+    files.wait_until(lambda: all(netdevs_of(LIVE, address) for address in away), 10)
+
+
 def undo(placement: Placement, saved: Mapping[str, Any], in_use: set[str]) -> list[str]:
     """Returns warnings. A device that something still uses is left exactly as it is."""
     warnings = []

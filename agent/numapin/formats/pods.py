@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from numapin.formats.documents import Field, fold, near_miss
-from numapin.formats.request import SETTINGS, add_hugepages, parse_name, read_settings
+from numapin.formats.request import ANNOTATION, SETTINGS, add_hugepages, parse_name, read_settings
 from numapin.model.errors import likely
 from numapin.model.quantity import parse_bytes, parse_millicpus
 from numapin.model.request import Qos, Request, Role
 
-ANNOTATION = "numapin.io/"
 MAX_CONTAINERS = 256
 WITH_PODS = {
     fold(kind)

@@ -26,6 +26,7 @@ from numapin.model.request import (
 )
 
 VERSION = 1
+ANNOTATION = "numapin.io/"
 MAX_WORKLOADS = 10_000
 CHOICES: Mapping[str, tuple[str, ...]] = {
     "policy": POLICIES,

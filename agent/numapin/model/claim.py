@@ -11,7 +11,7 @@ from numapin.model.request import NOTHING, Request
 # "idle" is held for a workload that is not running: nothing is enforced.
 State = Literal["claiming", "active", "idle", "releasing"]
 # "process" gets a cgroup of ours. The others keep their own.
-Kind = Literal["process", "adopted", "declared"]
+Kind = Literal["process", "adopted", "declared", "container"]
 
 
 class Target(NamedTuple):
@@ -19,7 +19,7 @@ class Target(NamedTuple):
     pids: tuple[int, ...] = ()
     unit: str | None = None
     cgroup: str | None = None  # as /proc/PID/cgroup shows it
-    keep: str | None = None  # the file that declares it, and keeps its grant between runs
+    keep: str | None = None  # what keeps its grant between runs: its file, or its bundle
 
 
 class Claim(NamedTuple):

@@ -60,3 +60,8 @@ class Request(NamedTuple):
     def is_tied(self) -> bool:
         """It wants something that only some nodes may have."""
         return bool(self.vfs or self.devices or self.near or self.hugepages)
+
+    @property
+    def is_bare(self) -> bool:
+        """A name and nothing else."""
+        return self == Request(self.name, qos=self.qos, qos_reason=self.qos_reason, unit=self.unit)

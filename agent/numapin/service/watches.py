@@ -17,6 +17,7 @@ class Watches:
         self._site, self._mirror, self._inotify = site, Mirror(site.run_dir), events.Inotify()
         self._folders: dict[str, str] = {}  # by workload
         self._names: dict[str, str] = {}  # by folder
+        self._bundles: set[str] = set()  # of containers, until they are removed
         self._resting: dict[str, float] = {}
         self._inotify.watch(self._mirror.folder, FOLDER_CHANGES)
 
@@ -40,6 +41,9 @@ class Watches:
             del self._names[old]
             self._inotify.forget(old)
             self._inotify.forget(f"{old}/cgroup.events")
+        if claim and claim.kind == "container" and claim.keep:
+            self._bundles.add(claim.keep)
+            self._inotify.watch(claim.keep, events.DELETE_SELF)
         if cgroup:
             self._folders[name] = folder = MOUNT + cgroup
             self._names[folder] = name
@@ -62,6 +66,10 @@ class Watches:
         everything = False
         for path, entry in self._inotify.read():
             if path is None or path == self._site.workloads_dir:
+                everything = True
+            elif path in self._bundles:
+                self._bundles.remove(path)
+                self._inotify.forget(path)
                 everything = True
             elif path == self._mirror.folder:
                 name, suffix = os.path.splitext(entry)

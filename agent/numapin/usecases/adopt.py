@@ -5,7 +5,7 @@ from numapin.formats import views
 from numapin.host import cgroups, procfs
 from numapin.model.quantity import format_bytes
 from numapin.model.request import Request
-from numapin.usecases import settle, targets
+from numapin.usecases import containers, settle, targets
 from numapin.usecases.claim import claim
 from numapin.usecases.session import Session
 from numapin.usecases.survey import exclusive_cpus
@@ -19,17 +19,20 @@ def adopt(
     pid: int | None = None,
     unit: str | None = None,
     cgroup: str | None = None,
+    container: str | None = None,
 ) -> views.Json:
-    """Takes exactly one of `pid`, `unit` and `cgroup`."""
+    """Takes one of `pid`, `unit`, `cgroup` and `container`. With none, it only reserves."""
     if pid is not None:
         placed, changed = claim(session, request._replace(unit=None), targets.of_pid(session, pid))
     elif unit is not None:
         placed, changed = adopt_unit(session, request, unit)
-    else:
-        target = targets.of_cgroup(session, cgroup or "")
+    elif cgroup is not None:
+        target = targets.of_cgroup(session, cgroup)
         placed, changed = claim(session, request._replace(unit=target.unit), target)
+    else:
+        placed, changed = containers.without_hooks(session, request._replace(unit=None), container)
     view = views.claim(placed, exclusive_cpus(settle.claims_in_force(session)))
-    pids = cgroups.pids(placed.cgroup or "")
+    pids = cgroups.pids(placed.cgroup) if placed.cgroup else []
     for one in pids if changed else ():
         bring_home(one, placed.placement.mems)
     resident = procfs.residency(m for one in pids for m in procfs.mappings(one) or ())

@@ -155,21 +155,40 @@ def _again(session: Session, earlier: Claim, request: Request) -> Claimed:
     return Claimed(earlier, drifted)
 
 
-def _claim(session: Session, request: Request, target: Target) -> Claimed:
-    ledger, name = session.ledger, request.name
+def _recorded(session: Session, name: str) -> Claim | None:
+    """The claim of this name, once all that has ended is freed."""
+    ledger = session.ledger
     reap(session, ledger.heavy_claims())
     reap(session, [namesake] if (namesake := ledger.get(name)) else [])
-    earlier = ledger.get(name)
-    if earlier and earlier.state == "active" and _is_target_of(earlier, target):
-        return _again(session, earlier, request)
+    return ledger.get(name)
+
+
+def _admit(session: Session, request: Request, target: Target, earlier: Claim | None) -> Placement:
+    name = request.name
     declared = any(entry.request and entry.request.name == name for entry in session.declared)
-    if (earlier and earlier.state != "idle") or (declared and target.kind != "declared"):
+    anothers = earlier and (
+        earlier.state != "idle" or (earlier.keep != target.keep and not declared)
+    )
+    if anothers or (declared and target.kind != "declared"):
         raise Refused(f"another workload is named {name}", "release it, or choose another name")
-    _check_unplaced(session, name, target)
     prepare_devices(session)
     reserve_declared(session)
+    return _plan(session, request, target, session.ledger.get(name))
 
-    claim = _intent(session, request, target, _plan(session, request, target, ledger.get(name)))
+
+def set_aside(session: Session, request: Request, target: Target) -> Claim:
+    """Holds a grant for a workload whose cgroup does not exist yet."""
+    placement = _admit(session, request, target, _recorded(session, request.name))
+    session.ledger.put(idle := Claim(request, placement, "idle", target.kind, keep=target.keep))
+    return idle
+
+
+def _claim(session: Session, request: Request, target: Target) -> Claimed:
+    ledger, earlier = session.ledger, _recorded(session, request.name)
+    if earlier and earlier.state == "active" and _is_target_of(earlier, target):
+        return _again(session, earlier, request)
+    _check_unplaced(session, request.name, target)
+    claim = _intent(session, request, target, _admit(session, request, target, earlier))
     ledger.put(claim)
     try:
         claim = _enforce(session, claim, target.pids)

@@ -19,6 +19,8 @@ def env_file(session: Session, unit: str) -> str:
 
 def is_kept(session: Session, claim: Claim) -> bool:
     """Whether the grant waits for its workload to come back."""
+    if claim.kind == "container":
+        return os.path.exists(claim.keep or "")
     return claim.kind == "declared" and any(
         entry.request.name == claim.name if entry.request else entry.path == claim.keep
         for entry in session.declared
@@ -28,7 +30,7 @@ def is_kept(session: Session, claim: Claim) -> bool:
 def has_ended(session: Session, claim: Claim) -> bool:
     if is_running(claim):
         return False
-    if claim.boot_id != session.boot_id or claim.kind == "process":
+    if claim.boot_id != session.boot_id or claim.kind in ("process", "container"):
         return True
     if session.manager and (unit := claim.request.unit or claim.unit):
         return not session.manager.is_busy(unit)
@@ -39,6 +41,8 @@ def _undo_devices(session: Session, claim: Claim) -> None:
     from numapin.enforce import devices
 
     saved = claim.undo["devices"]
+    if claim.kind == "container" and not is_running(claim):
+        devices.await_interfaces(saved)
     session.look_again()
     present = [session.machine.by_address[a] for a in saved if a in session.machine.by_address]
     # An address that an ended workload left behind is no use of the device.
@@ -105,7 +109,7 @@ def release(session: Session, name: str) -> Json:
     """A declared workload loses its enforcement, but its file keeps the grant reserved."""
     changed = False
     if claim := session.ledger.get(name):
-        keep = is_kept(session, claim)
+        keep = claim.kind == "declared" and is_kept(session, claim)
         if changed := not (keep and claim.state == "idle"):
             let_go(session, claim, keep)
     reap(session, session.ledger.heavy_claims())

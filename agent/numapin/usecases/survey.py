@@ -40,7 +40,7 @@ def standing_claims(site: Site) -> list[Claim]:
     return [
         claim
         for claim in recorded_claims(site)
-        if claim.keep
+        if os.path.exists(claim.keep or "")
         or is_running(claim)
         or (
             claim.kind == "adopted"

@@ -1,8 +1,6 @@
 """Claims for systemd units, declared or not."""
 
 from numapin.formats.declared import Declared
-from numapin.formats.documents import Field, Source
-from numapin.formats.request import overlay
 from numapin.model.errors import BadInput, Refused
 from numapin.model.request import Request
 from numapin.usecases import targets
@@ -27,12 +25,9 @@ def adopt_unit(session: Session, request: Request, unit: str) -> Claimed:
     request = request._replace(unit=unit)
     if (entry := _declaration(session, unit)) is None:
         return claim(session, request, targets.of_unit(session, unit))
-    if declared := entry.request:
-        bare = overlay(Request(declared.name, unit=unit), Field({}, Source("")))
-        if request not in (declared, bare):
-            raise Refused(
-                f"{entry.path} declares {unit} with another name or request", "change that file"
-            )
+    declared = entry.request
+    if declared and request != declared and not (request.is_bare and request.name == declared.name):
+        raise Refused(f"{entry.path} declares {unit} with another request", "change that file")
     return _claim_declared(session, entry)
 
 
