@@ -12,8 +12,11 @@ int on_node_load_miss(void *ctx)
     return 0;
 }
 
-int on_hint_fault(struct pt_regs *ctx, int last_cpupid, int node, int pages)
+enum { MIGRATED = 1, SOME_OTHER_NODE = 1024 };
+
+int on_hint_fault(struct pt_regs *ctx, int last_cpupid, int node, int pages, int flags)
 {
-    add_for_current(KIND_HINT_FAULTS, node, pages);
+    /* A page that the fault has just fetched is given with its new node. */
+    add_for_current(KIND_HINT_FAULTS, flags & MIGRATED ? SOME_OTHER_NODE : node, pages);
     return 0;
 }

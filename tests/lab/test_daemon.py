@@ -45,7 +45,7 @@ def test_drift_is_repaired_and_what_ended_is_freed_without_the_timer(host):
     ):
         host.run(f"echo {wrong} > {cgroup}/{file}")
         host.wait_for(f'[ "$(cat {cgroup}/{file})" = {right} ]', 30)
-    host.run("systemctl set-property --runtime numapin-a.scope CPUQuota=10%")
+    host.run(f"systemctl set-property --runtime {view['unit']} CPUQuota=10%")
     host.wait_for(f"! grep -qs '^[0-9]' {cgroup}/cpu.max", 30)
     host.wait_for(
         "[ $(journalctl -b _PID=$(systemctl show -P MainPID numapin) NUMAPIN_EVENT=repaired NUMAPIN_WORKLOAD=a -qo cat | wc -l) = 4 ]",

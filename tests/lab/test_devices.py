@@ -23,7 +23,10 @@ def test_a_vf_is_set_up_as_its_pool_asks_and_put_back(host):
         ip address add 192.0.2.9/24 dev $NUMAPIN_NETDEVS; ip link set $NUMAPIN_NETDEVS up'""")
     mac, during = seen.out.splitlines()
     assert mac.startswith("02:") and mac in during and "vlan 42" in during and not seen.err
-    assert vf_line(host) == line
+    # A VF that had no address gets a random one from its driver.
+    assert vf_line(host) == line or (
+        "00:00:00:00:00:00" in line and not {mac, "vlan"} & set(vf_line(host).split())
+    )
     host.assert_as_it_was(before)
 
 

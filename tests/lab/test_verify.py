@@ -22,8 +22,8 @@ def cgroup(host, name):
     return CGROUPS + host.claim(name)["cgroup"]
 
 
-def allow(name, nodes):
-    return f"systemctl set-property --runtime numapin-{name}.scope AllowedMemoryNodes={nodes}"
+def allow(host, name, nodes):
+    return f"systemctl set-property --runtime {host.claim(name)['unit']} AllowedMemoryNodes={nodes}"
 
 
 def counters(host, device, prefix=""):
@@ -59,7 +59,7 @@ def test_probes_count_known_pages_and_packets(host, aligned):
     pid = host.start_placed("w", f"--cpus 2 --vf {PF}=1 --policy best-effort", LOAD)
     host.connect(host.netdev("w"))
     if not aligned:
-        host.run(allow("w", host.shape.nic_nodes[1]))
+        host.run(allow(host, "w", host.shape.nic_nodes[1]))
     report = host.verify("w", load("w", pid))["w"]
 
     pages = report["allocations"]["evidence"]
@@ -159,8 +159,8 @@ def test_a_matrix_of_planted_faults(host):
     host.connect(f"{FAR_PF}v0")
     try:
         host.run(f"""
-            {allow("memory", 0)}
-            {allow("huge", "0-1")}; {allow("migrating", "0-1")}
+            {allow(host, "memory", 0)}
+            {allow(host, "huge", "0-1")}; {allow(host, "migrating", "0-1")}
             rm /run/test/huge; kill -USR1 {pids["huge"]}; until [ -s /run/test/huge ]; do sleep 0.1; done
             taskset -cp {host.cpus("mask").first} {pids["mask"]}
             systemctl set-property --runtime numapin-quota.scope CPUQuota=100%
@@ -254,7 +254,7 @@ def reader(host, buffers):
         f"--cpus 1 --near {PF}",
         f"buffer 48 buffer 48 ready wait move 1 0 ready read {buffers}",
     )
-    host.run(f"{allow('r', '0-1')}; rm /run/test/r; kill -USR1 {pid}")
+    host.run(f"{allow(host, 'r', '0-1')}; rm /run/test/r; kill -USR1 {pid}")
     host.wait_for("[ -s /run/test/r ]")
 
 

@@ -8,7 +8,7 @@ from numapin.enforce import cgroupfs, systemd
 from numapin.enforce.files import WriteFailed
 from numapin.enforce.systemd import PERIOD, NoSuchUnit, Systemd
 from numapin.host import cgroups
-from numapin.model.claim import Claim
+from numapin.model.claim import Claim, own_slice
 from numapin.model.config import Config, Fence
 from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
@@ -34,7 +34,10 @@ class Cpusets:
         elif cgroups.has_remote_partitions():
             parent = "/numapin.slice" if self.manager else "/numapin"
         else:
-            parent = ""  # an older kernel makes partitions only at the top
+            # An older kernel makes partitions only at the top. A slice outlives its processes,
+            # so that the partition ends when we end it, with our neighbours' pinning kept.
+            own = own_slice("run", placement.name)
+            return f"/{own}", own if self.manager else None
         leaf = "numapin-" + placement.name.replace("@", r"\x40") + ".scope"
         return f"{parent}/{leaf}", leaf if self.manager else None
 
@@ -110,14 +113,13 @@ class Cpusets:
             self.set(claim, settings)
         elif self.manager and claim.unit:
             managed, direct = self._split(claim, settings)
-            parent = claim.cgroup.rpartition("/")[0][1:] or "-.slice"
-            self.manager.start_scope(claim.unit, parent, pids, managed)
+            self.manager.start_around(pids, claim.cgroup, managed)
             cgroupfs.apply(claim.cgroup, direct)
         else:
             cgroupfs.create(claim.cgroup)
             cgroupfs.apply(claim.cgroup, settings)
             cgroupfs.move(pids, claim.cgroup)
-        if pids and cgroups.of_pid(pids[0]) != claim.cgroup:
+        if pids and not cgroups.inside(cgroups.of_pid(pids[0]) or "/", claim.cgroup):
             raise HostCannot(f"process {pids[0]} did not enter {claim.cgroup}", "has it ended?")
         if claim.fence != "none" and self._broken_fence(claim):
             cgroupfs.fence(claim.cgroup, claim.placement.cpus, claim.fence)

@@ -123,18 +123,23 @@ class Systemd:
         if not wait_until(lambda: not self.get(unit, "Job")[0], TIMEOUT):
             raise HostCannot(f"systemd did not finish with {unit}", "see systemctl list-jobs")
 
-    def start_scope(
-        self, unit: str, parent: str, pids: Sequence[int], settings: Mapping[str, str]
-    ) -> None:
+    def _start(self, unit: str, settings: Mapping[str, str], *more: tuple[str, Any]) -> None:
         properties = [
             ("Description", ("s", "Placed by numapin")),
-            ("Slice", ("s", parent)),
-            ("PIDs", ("au", list(pids))),
             ("CollectMode", ("s", "inactive-or-failed")),
             *(_property(file, value) for file, value in settings.items() if value),
+            *more,
         ]
         self._manager("StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", properties, [])
         self._await_job(unit)
+
+    def start_around(self, pids: Sequence[int], cgroup: str, settings: Mapping[str, str]) -> None:
+        """`cgroup` is a scope, or a slice that gets one inside it."""
+        parent, _, unit = cgroup[1:].rpartition("/")
+        if unit.endswith(".slice"):
+            self._start(unit, settings)
+            parent, unit, settings = unit, unit.removesuffix(".slice") + ".scope", {}
+        self._start(unit, settings, ("Slice", ("s", parent)), ("PIDs", ("au", list(pids))))
 
     def stop(self, unit: str) -> None:
         """Only for what is empty. Mode "fail" yields to any start that is under way."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from numapin.formats.documents import read_documents, read_text
 from numapin.formats.request import parse_unit, requests_in
+from numapin.model.claim import own_slice
 from numapin.model.errors import BadInput
 from numapin.model.request import Request
 
@@ -81,12 +82,6 @@ def read_declared(folder: str) -> list[Declared]:
     return found
 
 
-def own_slice(unit: str) -> str:
-    """Top-level, so that even an old kernel can make it a partition. A dash would nest it."""
-    stem = re.sub(r"[^A-Za-z0-9_.]", lambda c: f"\\x{ord(c[0]):02x}", unit.removesuffix(".service"))
-    return f"numapin_unit_{stem}.slice"
-
-
 def drop_in(unit: str, command: list[str], run_dir: str, needs_slice: bool) -> str:
     def literal(word: str) -> str:
         return word.replace("%", "%%")
@@ -105,6 +100,6 @@ def drop_in(unit: str, command: list[str], run_dir: str, needs_slice: bool) -> s
         f"EnvironmentFile=-{literal(run_dir)}/env/%n.env",
         "# The grant is the cpuset. A mask inherited from PID 1 must not narrow it.",
         "CPUAffinity=0-8191",
-        *([f"Slice={own_slice(unit)}"] if needs_slice else []),
+        *([f"Slice={own_slice('unit', unit)}"] if needs_slice else []),
     ]
     return "\n".join(lines) + "\n"

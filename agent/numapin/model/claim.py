@@ -1,5 +1,6 @@
 """A placement, the cgroup that it is enforced on, and how to undo that."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -54,3 +55,9 @@ class Claim(NamedTuple):
     @property
     def name(self) -> str:
         return self.request.name
+
+
+def own_slice(kind: Literal["run", "unit"], name: str) -> str:
+    """Top-level, so that even an old kernel can make it a partition. A dash would nest it."""
+    stem = re.sub(r"[^A-Za-z0-9_.]", lambda found: f"\\x{ord(found[0]):02x}", name)
+    return f"numapin_{kind}_{stem}.slice"

@@ -59,7 +59,7 @@ def _plan(session: Session, request: Request, target: Target, earlier: Claim | N
 
 def _is_target_of(claim: Claim, target: Target) -> bool:
     if target.pids:
-        return cgroups.of_pid(target.pids[0]) == claim.cgroup
+        return cgroups.inside(cgroups.of_pid(target.pids[0]) or "/", claim.cgroup or "")
     return target.cgroup == claim.cgroup
 
 

@@ -4,9 +4,8 @@ import os
 import posixpath
 import re
 
-from numapin.formats.declared import own_slice
 from numapin.host import cgroups, procfs
-from numapin.model.claim import Target
+from numapin.model.claim import Target, own_slice
 from numapin.model.errors import BadInput, HostCannot, quoted
 from numapin.usecases.session import Session
 
@@ -74,6 +73,6 @@ def of_unit(session: Session, unit: str) -> Target:
             f"{unit} is not running",
             f'start it, or put its request in {session.site.workloads_dir} with unit = "{unit}"',
         )
-    if cgroup.startswith(f"/{own_slice(unit)}/"):
-        cgroup = f"/{own_slice(unit)}"
+    if cgroup.startswith(f"/{own_slice('unit', unit)}/"):
+        cgroup = f"/{own_slice('unit', unit)}"
     return of_cgroup(session, cgroup)
