@@ -1,7 +1,6 @@
 """python -m benchmarks.in_lab [PART[=NUMBER] ...]: the daemon's and the probes' benchmarks."""
 
 import sys
-from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -24,7 +23,7 @@ def serve(host):
     host.wait_for("curl -sf --unix-socket /run/numapin/api.sock http://localhost/healthz")
 
 
-def idle(host, seconds=120):
+def idle(host, seconds=180):
     serve(host)
     found = measure(host, "idle", seconds)
     row("idle daemon, resident", f"{found['rss'] / 1e6:.1f} MB", "40 MB", found["rss"] < 40e6)
@@ -64,18 +63,18 @@ def cycles(host, count=10_000):
 
 
 def overhead(host, rounds=15):
-    host.start_placed("compute", "--cpus 1", "ready" + " wait compute 200" * 2 * rounds + " sleep")
+    host.start_placed("compute", "--cpus 1", "ready" + " wait compute 100" * 2 * rounds + " sleep")
     host.start_placed(
         "flood",
         f"--cpus 1 --vf {PF}=1",
-        "ready" + f" wait flood {PEER} 5000" * 2 * rounds + " sleep",
+        "ready" + f" wait flood {PEER} 3000" * 2 * rounds + " sleep",
     )
     host.connect(host.netdev("flood"))
     found = measure(host, "overhead", rounds)
     for name, kind, target in (("compute", "CPU", 0.01), ("flood", "packet", 0.05)):
         off, on = found[name]
-        cost = median(b / a for a, b in zip(off, on, strict=True)) - 1
-        noise = median(abs(b / a - 1) for a, b in pairwise(off))
+        # Emulation's noise only ever adds time, so the fastest turns are compared.
+        cost, noise = min(on) / min(off) - 1, abs(min(off[::2]) / min(off[1::2]) - 1)
         row(
             f"probes on a {kind}-bound workload",
             f"{cost:+.1%}; off against off varies {noise:.1%}",

@@ -64,8 +64,13 @@ int on_irq_exit(struct bpf_raw_tracepoint_args *ctx)
     return 0;
 }
 
+/* Only network and block work is timed. The rest follows the tick, and timing it costs most. */
+#define IS_IO(softirq) ((softirq) >= 2 && (softirq) <= 6)
+
 int on_softirq_entry(struct bpf_raw_tracepoint_args *ctx)
 {
+    if (!IS_IO(ctx->args[0]))
+        return 0;
     struct key key;
     struct cpu_state *state = this_cpu(&key);
     if (state && state->owner)
@@ -75,6 +80,8 @@ int on_softirq_entry(struct bpf_raw_tracepoint_args *ctx)
 
 int on_softirq_exit(struct bpf_raw_tracepoint_args *ctx)
 {
+    if (!IS_IO(ctx->args[0]))
+        return 0;
     struct key key = {.kind = KIND_SOFTIRQ, .detail = ctx->args[0]};
     struct cpu_state *state = this_cpu(&key);
     if (state && state->softirq_since) {

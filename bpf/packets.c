@@ -13,12 +13,18 @@ struct interface {
 /* By the time that a socket is read, its packet has only the index of the interface left. */
 BPF_HASH(parents, struct interface, u64, 8192);
 
-static __always_inline int add_packet(struct key *key, u64 skb, u32 header)
+/* One copy of a packet's header costs less than a helper call for each of its members. */
+#define COPY_OF(name, address)                       \
+    u64 name[(OFFSET_SKB_HEAD + 8) / 8];             \
+    bpf_probe_read_kernel(name, sizeof name, (void *)(address))
+#define FIELD(type, copy, offset) (((type *)(copy))[(offset) / sizeof(type)])
+
+static __always_inline int add_packet(struct key *key, u64 *skb, u32 header)
 {
-    u32 bytes = MEMBER(u32, skb, OFFSET_SKB_LEN) + header, packets = 0;
+    u32 bytes = FIELD(u32, skb, OFFSET_SKB_LEN) + header, packets = 0;
 
     if (bytes > LARGEST_FRAME) { /* perhaps several, merged by GSO or GRO */
-        u64 shared = POINTER(skb, OFFSET_SKB_HEAD) + MEMBER(u32, skb, OFFSET_SKB_END);
+        u64 shared = FIELD(u64, skb, OFFSET_SKB_HEAD) + FIELD(u32, skb, OFFSET_SKB_END);
         packets = MEMBER(u16, shared, OFFSET_SHARED_SEGMENTS);
     }
     struct total *first = add(key, packets ? packets : 1, bytes);
@@ -30,7 +36,8 @@ static __always_inline int add_packet(struct key *key, u64 skb, u32 header)
 
 int on_receive(struct bpf_raw_tracepoint_args *ctx)
 {
-    u64 skb = ctx->args[0], netdev = POINTER(skb, OFFSET_SKB_DEV);
+    COPY_OF(skb, ctx->args[0]);
+    u64 netdev = FIELD(u64, skb, OFFSET_SKB_DEV);
     struct key key = {.kind = KIND_RECEIVED, .id = POINTER(netdev, OFFSET_NETDEV_PARENT)};
     struct cpu_state *state = this_cpu(&key);
 
@@ -48,13 +55,14 @@ int on_receive(struct bpf_raw_tracepoint_args *ctx)
 
 int on_transmit(struct bpf_raw_tracepoint_args *ctx)
 {
-    u64 skb = ctx->args[0], netdev = ctx->args[1];
+    u64 netdev = ctx->args[1];
     struct key key = {.kind = KIND_SENT, .id = POINTER(netdev, OFFSET_NETDEV_PARENT)};
     if (!key.id)
         return 0;
 
+    COPY_OF(skb, ctx->args[0]);
     /* This may run in a softirq, so the socket tells whose packet it is, not the current task. */
-    u64 socket = POINTER(skb, OFFSET_SKB_SOCKET);
+    u64 socket = FIELD(u64, skb, OFFSET_SKB_SOCKET);
     if (socket) {
         u64 node = POINTER(POINTER(socket, OFFSET_SOCKET_CGROUP), OFFSET_CGROUP_NODE);
         key.owner = owner_of(POINTER(node, OFFSET_NODE_ID));
@@ -64,15 +72,16 @@ int on_transmit(struct bpf_raw_tracepoint_args *ctx)
     return 0;
 }
 
-static __always_inline void add_read(u64 skb)
+static __always_inline void add_read(u64 address)
 {
     struct key key = {.kind = KIND_READ, .owner = owner_of(bpf_get_current_cgroup_id())};
     if (!key.owner)
         return;
 
+    COPY_OF(skb, address);
     u64 namespaces = POINTER(bpf_get_current_task(), OFFSET_TASK_NAMESPACES);
     struct interface interface = {POINTER(namespaces, OFFSET_NAMESPACES_NET),
-                                  MEMBER(u32, skb, OFFSET_SKB_INTERFACE)};
+                                  FIELD(u32, skb, OFFSET_SKB_INTERFACE)};
     u64 *parent = parents.lookup(&interface);
     if (parent) {
         key.id = *parent;

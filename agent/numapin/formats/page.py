@@ -11,7 +11,7 @@ from numapin.model.idset import IdSet
 from numapin.model.quantity import counted, format_bytes
 
 WIDTH, GAP, PAD, CELL, LINE = 1080, 56, 14, 26, 26
-COLOURS = ("#0072b2", "#009e73", "#8f5aa8", "#a86400", "#3b8ea5", "#6b7a1e", "#b0508a", "#5560c8")
+COLOURS = ("#0072b2", "#8f5aa8", "#5c6f82", "#a86400", "#3b8ea5", "#6b7a1e", "#b0508a", "#5560c8")
 
 
 def _node_box(node: Json, machine: Json, workloads: list[Json], width: float) -> Json:

@@ -1,8 +1,10 @@
 """Link and VF state that sysfs does not have. sysfs enumerates; this only adds."""
 
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec, module_from_spec
 from typing import Any, NamedTuple
 
 from numapin.model.errors import HostCannot
@@ -28,7 +30,12 @@ class VfState(NamedTuple):
 
 @contextmanager
 def route_socket() -> Iterator[Any]:
-    from pyroute2 import IPRoute, NetlinkError
+    # The package's own __init__ loads every protocol that it knows, for 7 MB and four times
+    # the time. Registered without being run, it still lets its modules be imported.
+    if "pyroute2" not in sys.modules and (spec := find_spec("pyroute2")):
+        sys.modules["pyroute2"] = module_from_spec(spec)
+    from pyroute2.iproute.linux import IPRoute
+    from pyroute2.netlink.exceptions import NetlinkError
 
     try:
         with IPRoute() as route:

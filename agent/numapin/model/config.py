@@ -49,7 +49,7 @@ class Pool(NamedTuple):
 class Service(NamedTuple):
     group: str | None = None  # may change things through the API, as root may
     metrics_address: tuple[str, int] | None = None
-    reconcile_seconds: float = 60
+    reconcile_seconds: float = 180
     verify_every_seconds: float | None = None
     verify_seconds: float = 10
 
