@@ -121,6 +121,7 @@ def overhead(rounds):
     for turn in range(2 * rounds):
         if on := turn % 2 == 1:
             running.start(cgroups, cpus)
+        time.sleep(1.5)  # attaching patches the kernel, which the emulator must translate anew
         for name, taken in times.items():
             log = Path(f"/run/test/{name}.log")
             os.kill(int(Path(f"/run/test/{name}").read_text()), 10)

@@ -1,9 +1,11 @@
 import io
 import re
 import tarfile
+from pathlib import Path
 
 import pytest
 
+from numapin.host.tree import LIVE
 from numapin.model.idset import IdSet
 
 
@@ -105,3 +107,8 @@ def test_bad_archives_are_refused_and_unpack_nothing(cli, file, tmp_path):
     assert "not a whole tar" in cli("topology --from", file("text.tar.gz", "hello")).err
     assert "No such file" in cli("topology --from", tmp_path / "missing").err
     assert not list(tmp_path.parent.rglob("escaped"))
+
+
+def test_a_long_proc_file_is_read_to_its_end():
+    whole = Path("/proc/kallsyms").read_text()
+    assert len(whole) > 65536 and LIVE.read("proc/kallsyms").count("\n") + 1 == whole.count("\n")

@@ -171,3 +171,14 @@ def test_irqbalance_is_told_and_keeps_the_operators_own_ban(host):
                 f"echo {m} > /proc/irq/{n}/smp_affinity_list || true" for n, m in saved.items()
             )
         )
+
+
+def test_an_irq_is_never_steered_onto_a_pinned_neighbour(host):
+    host.service("neighbour", properties="-p AllowedCPUs=10-14")
+    host.run(f"ip link set {PF}v0 up")
+    own = host.run(f"ls /sys/class/net/{PF}v0/device/msi_irqs").out.split()
+    host.start_placed("a", f"--cpus 2 --vf {PF}=1")
+    now = masks(host)
+    host.end("a")
+    host.run(f"ip link set {PF}v0 down")
+    assert {str(now[int(irq)]) for irq in own} == {"15"}

@@ -84,9 +84,13 @@ def fence(cgroup: str, cpus: IdSet, kind: str) -> None:
     write(cgroup, PARTITION, kind)
 
 
-def unfence(cgroup: str, cpus: IdSet, online: IdSet) -> None:
+def unfence(cgroup: str) -> None:
     write_if_there(cgroup, PARTITION, "member")
     write_if_there(cgroup, EXCLUSIVE, "")
+
+
+def unlist(cgroup: str, cpus: IdSet, online: IdSet) -> None:
+    """Takes an ended partition's CPUs off its ancestors' lists."""
     # A removed cgroup gives its CPUs back a moment later, from a kernel worker.
     files.wait_until(lambda: cpus & online <= cgroups.effective("/", "cpus"), 3)
     for level in reversed(cgroups.ancestors(cgroup)):

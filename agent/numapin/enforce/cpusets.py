@@ -171,8 +171,9 @@ class Cpusets:
             claim.unit and claim.kind != "process"
         )
         if claim.fence != "none":
-            leaf = claim.cgroup if ours else f"{claim.cgroup}.gone"
-            cgroupfs.unfence(leaf, claim.placement.cpus, self.machine.cpus)
+            if ours:
+                cgroupfs.unfence(claim.cgroup)
+            cgroupfs.unlist(claim.cgroup, claim.placement.cpus, self.machine.cpus)
         if claim.kind == "process":
             if ours:
                 self._dissolve(claim)

@@ -98,9 +98,10 @@ class Systemd:
 
     def is_busy(self, unit: str) -> bool:
         """Running, or on its way up or down. A unit between two restarts counts."""
-        return self.get(unit, "ActiveState") not in ("inactive", "failed") or bool(
-            self.get(unit, "Job")[0]
-        )
+        # The job first: one that ends between the two questions shows in the state.
+        if self.get(unit, "Job")[0]:
+            return True
+        return self.get(unit, "ActiveState") not in ("inactive", "failed")
 
     def settings(self, unit: str, files: Iterable[str]) -> dict[str, str]:
         found = {}

@@ -40,9 +40,11 @@ class Folder:
         except OSError:
             return None
         try:
-            data = chunk = os.read(file, 4096)
-            # sysfs gives a whole value at once; procfs gives about a page at a time.
-            while len(chunk) > 2048 and len(data) < MAX_FILE_BYTES:
+            chunk = os.read(file, 4096)
+            data = bytearray(chunk)
+            # sysfs gives a whole value at once. procfs and cgroupfs may stop short at any record.
+            more = len(data) >= 4095 or path.startswith(("proc/", "sys/fs/"))
+            while more and chunk and len(data) < MAX_FILE_BYTES:
                 chunk = os.read(file, 65536)
                 data += chunk
         except OSError:

@@ -85,7 +85,7 @@ class Ledger:
         """After a boot, or a crash between the two writes."""
         mirrored = set(self.mirror.names())
         for claim in claims:
-            if claim.name not in mirrored:
+            if self.mirror.get(claim.name) != claim:
                 self.mirror.put(claim.name, encode(claim))
         for name in mirrored - {claim.name for claim in claims}:
             self.mirror.delete(name)

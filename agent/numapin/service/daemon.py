@@ -116,7 +116,7 @@ class Daemon:
             outcome = reconcile_one(turn, name)
             if outcome in ("stopping", "broken"):
                 self._soon(1)
-            if outcome in ("broken", "still broken"):
+            elif outcome == "still broken":
                 self.watches.rest(name, RETRY_SECONDS)
             self.watches.follow(name)
 

@@ -63,6 +63,7 @@ class Watches:
     def read(self) -> tuple[set[str], bool]:
         """The workloads that something happened to, and whether to look at everything."""
         touched: set[str | None] = set()
+        written: set[str] = set()
         everything = False
         for path, entry in self._inotify.read():
             if path is None or path == self._site.workloads_dir:
@@ -76,14 +77,16 @@ class Watches:
                 cgroup = self.follow(name) if suffix == ".json" else None
                 if cgroup and not cgroups.populated(cgroup):  # it ended before the watch began
                     touched.add(name)
-            elif (folder := path.removesuffix("/cgroup.events")) in self._names:
-                touched.add(self._names[folder])
+            elif path in self._names:
+                written.add(self._names[path])
+            elif path.endswith("/cgroup.events"):
+                touched.add(self._names.get(os.path.dirname(path)))
             elif entry.startswith("cpuset."):  # of a parent
-                touched.update(
+                written.update(
                     name for inner, name in self._names.items() if cgroups.inside(inner, path)
                 )
             else:
                 touched.add(self._names.get(f"{path}/{entry}"))
         now = time.monotonic()
         self._resting = {name: until for name, until in self._resting.items() if until > now}
-        return {name for name in touched if name and name not in self._resting}, everything
+        return set(filter(None, touched)) | (written - self._resting.keys()), everything

@@ -3,7 +3,7 @@
 from functools import partial
 
 from numapin.enforce import cgroupfs, hugepages, irqs
-from numapin.host import cgroups
+from numapin.host import cgroups, others
 from numapin.host.irqs import Irq, of_device
 from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot
@@ -68,7 +68,11 @@ def interrupts(session: Session, in_force: list[Claim]) -> list[Irq]:
         return []
     exclusive = exclusive_cpus(steering)
     unheld = machine.cpus - exclusive_cpus(in_force)
-    housekeeping = unheld - session.planner.inventory.tuned or unheld
+    ours = [claim.cgroup for claim in in_force if claim.cgroup]
+    pinned = others.pinned_cpus(machine, ours, saved.get("released")) if steering else []
+    neighbours = IdSet.union(holding.cpus for holding in pinned if not holding.sharable)
+    inventory = session.planner.inventory
+    housekeeping = unheld - inventory.tuned - neighbours or unheld & inventory.reserved or unheld
     owned: dict[int, IdSet] = {}
     for claim in steering:
         for grant in claim.placement.devices:
