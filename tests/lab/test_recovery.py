@@ -8,7 +8,7 @@ pytestmark = pytest.mark.lab
 LEDGER = "/var/lib/numapin/ledger.sqlite"
 
 
-@pytest.mark.parametrize("phase", ["claim", "release"])
+@pytest.mark.parametrize("phase", ["claim", pytest.param("release", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("target", ["pid", pytest.param("unit", marks=pytest.mark.slow)])
 def test_sigkill_at_every_step(host, phase, target):
     bystander = host.start_placed("bystander", f"--cpus 2 --vf {PF}=1")

@@ -43,6 +43,7 @@ def assert_in_force(host, name, cpus):
     assert not cpus & IdSet.parse(host.read(f"{CGROUPS}/cpuset.cpus.effective"))
 
 
+@pytest.mark.slow
 def test_report_9_one_request_file_survives_reload_restarts_and_a_reboot(host):
     host.configure(POOL)
     declare(host, "upf", REQUEST)

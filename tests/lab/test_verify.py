@@ -228,6 +228,7 @@ def test_piled_threads_workqueues_and_a_hog_without_a_partition(host):
     assert "test-hog.service" in reports["open"].failed["intruders"]
 
 
+@pytest.mark.slow
 def test_twenty_aligned_runs_raise_no_alarm(host):
     for turn in range(5):
         requests = [
