@@ -79,7 +79,7 @@ def overhead(host, rounds=15):
             f"probes on a {kind}-bound workload",
             f"{cost:+.1%}; off against off varies {noise:.1%}",
             f"{target:.0%}",
-            cost < target,
+            cost < target if noise < target else None,  # otherwise this run cannot tell
         )
 
 
