@@ -18,7 +18,9 @@ COMMON = """systemd systemd-sysv dbus udev kmod iproute2 procps linux-image-amd6
     python3-h11 numactl pciutils ethtool iputils-ping curl irqbalance""".split()
 PACKAGES = {
     # Debian 12's QEMU has no igb, so every guest runs on the QEMU inside the Debian 13 tree.
-    "trixie": [*COMMON, "qemu-system-x86", "dpdk", "dpdk-dev", "podman", "crun"],
+    "trixie": COMMON
+    + """qemu-system-x86 dpdk dpdk-dev podman crun containerd runc libvirt-daemon
+    libvirt-daemon-driver-qemu libvirt-daemon-log libvirt-clients libxml2-utils""".split(),
     "bookworm": COMMON,
 }
 
@@ -34,6 +36,7 @@ echo lab > "$1/etc/hostname"
 mkdir "$1/lab"
 chroot "$1" systemctl enable lab-shell.service
 chroot "$1" systemctl disable irqbalance.service
+for unit in containerd libvirtd; do chroot "$1" systemctl disable $unit.service || true; done
 chroot "$1" systemctl mask serial-getty@ttyS0.service getty.target timers.target dpdk.service \
     e2scrub_reap.service ldconfig.service systemd-hwdb-update.service systemd-firstboot.service
 """

@@ -143,7 +143,7 @@ def test_report_10_an_adopted_unit_is_wide_again_after_release(host):
     assert not host.mask(pid) & cpus
     host.run("numapin release b; numapin release c")
     assert host.mask(pid) == everything
-    assert host.run("find /run/systemd/system.control -type f").out == ""
+    assert host.run("find /run/systemd -path '*/system.control/*' -type f").out == ""
 
 
 def test_a_plain_cgroup_is_adopted_directly(host):
