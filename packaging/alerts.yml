@@ -30,3 +30,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The agent cannot reconcile, or its config is invalid; see the journal"}
+      - alert: NumapinKubernetesLinkDown
+        expr: numapin_link_ok == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.link }} link is down, so pods may start unplaced; see the journal"}

@@ -13,6 +13,7 @@ class Shape:
     node_mib: int
     nic_nodes: tuple = ()
     kernel_arguments: str = ""
+    reaches_api_server: bool = False
 
     @property
     def systemd(self):
@@ -47,6 +48,8 @@ SHAPES = {
     shape.name: shape
     for shape in (
         Shape("two-node", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1)),
+        Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
+        Shape("eight-node", "trixie", 8, 2, 1, 768),
         Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),
         Shape(
             "ten-node",

@@ -22,6 +22,7 @@ from tests.lab.shapes import SHAPES
 PROJECT = Path(__file__).parents[2]
 LIFETIME = "4h"
 BOOT_SECONDS = 240
+API_SERVER = "10.0.2.100:6443"
 
 INSTALL = """
 [ ! -d /run/systemd/system ] || systemctl stop verifier 2>/dev/null || true
@@ -67,6 +68,8 @@ def stage(root):
         shutil.copy(PROJECT / "systemd" / name, root / "usr/lib/systemd" / folder)
     (hooks := root / "usr/share/containers/oci/hooks.d").mkdir(parents=True)
     shutil.copy(PROJECT / "packaging/numapin-oci-hook.json", hooks)
+    (root / "usr/libexec/numapin").mkdir(parents=True)
+    shutil.copy(PROJECT / "packaging/relay.py", root / "usr/libexec/numapin/relay")
     for program in image.GUEST_FILES.glob("*.py"):
         if program.name not in image.COPIED:
             shutil.copy(program, programs / program.stem)
@@ -89,6 +92,18 @@ class Guest:
                 return pid
         return None
 
+    def _bridge(self):
+        """One address on the guest's hub leads to the loopback port that the file `port` names."""
+        script = self.folder / "bridge"
+        script.write_text(
+            f"exec 3<>/dev/tcp/127.0.0.1/$(cat {self.folder}/port)\ncat <&3 & cat >&3; kill $!\n"
+        )
+        forward = f"guestfwd=tcp:{API_SERVER}-cmd:bash {script}"
+        return (
+            *("-netdev", f"user,id=bridge,restrict=on,ipv6=off,{forward}"),
+            *("-netdev", "hubport,id=bridged,hubid=0,netdev=bridge"),
+        )
+
     def _command(self):
         disk, tools = image.ensure(self.shape.suite), image.ensure("trixie") / "tree"
         libraries = tools / "usr/lib/x86_64-linux-gnu"
@@ -106,6 +121,7 @@ class Guest:
                 else ("-accel", "tcg,thread=single", "-cpu", "Nehalem")
             ),
             *self.shape.hardware(),
+            *(self._bridge() if self.shape.reaches_api_server else ()),
             *("-drive", f"file={disk}/root.img,format=raw,id=disk,if=none,snapshot=on"),
             *("-device", "virtio-blk-pci,drive=disk,bus=pcie.0"),
             *("-fsdev", f"local,id=share,path={self.folder}/share,security_model=none"),

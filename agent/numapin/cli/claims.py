@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from numapin.cli import arguments, output, text
 from numapin.formats import env as env_formats
-from numapin.formats.request import parse_name, parse_unit
 from numapin.formats.views import Json
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
+from numapin.model.claim import Claim
 from numapin.model.errors import BadInput
+from numapin.model.names import parse_name, parse_unit
 from numapin.usecases import preview, survey
 from numapin.usecases.session import Event, session
 
@@ -18,6 +19,11 @@ from numapin.usecases.session import Event, session
 def tell(event: Event) -> None:
     if event.kind not in ("ended", "reserved"):
         output.remark(f"{event.workload}: {event.message}" if event.workload else event.message)
+
+
+def warn(claim: Claim) -> None:
+    for warning in (*claim.placement.notes, *claim.warnings):
+        output.remark(f"{claim.name}: {warning}")
 
 
 def place_options(parser: ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from numapin.cli import arguments, output
-from numapin.cli.claims import tell
+from numapin.cli.claims import tell, warn
 from numapin.formats import views
 from numapin.formats.env import environment
 from numapin.host import abilities
@@ -134,8 +134,8 @@ def run(args: Namespace) -> int:
             variables = environment(placed.placement, turn.machine)
         if args.json:
             print(json.dumps(views.claim(placed, EMPTY)), file=sys.stderr)
-        for warning in () if args.json else (*placed.placement.notes, *placed.warnings):
-            output.remark(f"{placed.name}: {warning}")
+        else:
+            warn(placed)
         signal.pthread_sigmask(signal.SIG_BLOCK, WAITED)
         pipe.write(json.dumps(variables).encode())
     status = _relay_signals(child)

@@ -82,7 +82,7 @@ def config(args: Namespace) -> int:
         output.show(config_view(settings), args.json, _config_text)
         return 0
     declared = read_declared(site.workloads_dir) if tree is LIVE or args.config else []
-    errors = [f"{e.error.message}; {e.error.hint}".rstrip("; ") for e in declared if e.error]
+    errors = [e.error.sentence for e in declared if e.error]
     warnings = list(config_warnings(Planner(read_machine(tree), settings)))
     view = {"path": site.config_path, "valid": not errors, "errors": errors, "warnings": warnings}
     output.show(view, args.json, _check_text)

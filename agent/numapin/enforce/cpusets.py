@@ -8,7 +8,7 @@ from numapin.enforce import cgroupfs, systemd
 from numapin.enforce.files import WriteFailed
 from numapin.enforce.systemd import PERIOD, NoSuchUnit, Systemd
 from numapin.host import cgroups
-from numapin.model.claim import Claim, own_slice
+from numapin.model.claim import Claim, Kind, own_slice
 from numapin.model.config import Config, Fence
 from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
@@ -55,7 +55,7 @@ class Cpusets:
             )
         return "isolated" if placement.cpus & self.machine.isolated else self.config.partition, ()
 
-    def wanted(self, placement: Placement, avoid: IdSet) -> dict[str, str]:
+    def wanted(self, placement: Placement, avoid: IdSet, kind: Kind) -> dict[str, str]:
         """Each cgroup file that the placement sets. A shared one keeps off `avoid`."""
         settings = {}
         # Without a list of its own a cgroup follows the kernel's shared pool, at no cost to us.
@@ -65,6 +65,8 @@ class Cpusets:
             settings |= {"cpuset.cpus": str(placement.cpus), "cpu.max": ""}
         elif placement.cpus != self.machine.cpus:
             settings["cpuset.cpus"] = str(placement.cpus - avoid or placement.cpus)
+        if kind == "pod":  # the kubelet has set its limits
+            return settings
         if placement.quota_millicpus:
             settings["cpu.max"] = f"{max(placement.quota_millicpus, 10) * PERIOD // 1000} {PERIOD}"
         if placement.weight:
@@ -123,6 +125,12 @@ class Cpusets:
             raise HostCannot(f"process {pids[0]} did not enter {claim.cgroup}", "has it ended?")
         if claim.fence != "none" and self._broken_fence(claim):
             cgroupfs.fence(claim.cgroup, claim.placement.cpus, claim.fence)
+
+    def lift_quota(self, cgroup: str, unit: str | None) -> None:
+        if not (cgroups.read(cgroup, "cpu.max") or "max").startswith("max"):
+            if self.manager and unit:
+                self.manager.set(unit, {"cpu.max": ""})
+            cgroupfs.apply(cgroup, {"cpu.max": ""})
 
     def _broken_fence(self, claim: Claim) -> str | None:
         assert claim.cgroup

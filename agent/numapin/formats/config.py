@@ -5,10 +5,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from numapin.formats.documents import Field, fold, read_documents
-from numapin.formats.request import pairs, parse_name, read_hugepages, read_options
-from numapin.model.config import FENCES, FORMULAS, Config, Pool, Reservation, Service, Thresholds
+from numapin.formats.request import pairs, read_hugepages, read_options
+from numapin.model.config import (
+    FENCES,
+    FORMULAS,
+    Config,
+    Identity,
+    Kubernetes,
+    Pool,
+    Reservation,
+    Service,
+    Thresholds,
+)
 from numapin.model.errors import BadInput, quoted
 from numapin.model.idset import IdSet
+from numapin.model.names import parse_host_name, parse_name, parse_trait
 from numapin.model.quantity import (
     exact_bytes,
     format_millicpus,
@@ -71,6 +82,12 @@ def _tcp_address(field: Field) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", field._replace(value=port).integer(1, 65535)
 
 
+def _path(field: Field) -> str:
+    if not (path := field.text()).startswith("/") or "\0" in path:
+        raise field.error(f"{quoted(path)} is not a full path", "begin it with /")
+    return path
+
+
 def _period(field: Field) -> float:
     if (seconds := field.parsed(parse_seconds)) < 1:
         raise field.error("too short", "give 1s or more")
@@ -106,6 +123,15 @@ SERVICE: Keys = {
     "reconcile-every": ("reconcile_seconds", _period),
     "verify-every": ("verify_every_seconds", _period),
     "verify-for": ("verify_seconds", _period),
+}
+KUBERNETES: Keys = {
+    "nri": ("nri", Field.flag),
+    "nri-socket": ("nri_socket", _path),
+    "kubeconfig": ("kubeconfig", _path),
+}
+HOST: Keys = {
+    "name": ("name", lambda f: f.parsed(parse_host_name)),
+    "traits": ("traits", lambda f: tuple(sorted({w.parsed(parse_trait) for w in f.words()}))),
 }
 THRESHOLDS: Keys = {
     **{
@@ -155,6 +181,16 @@ POOL: Keys = {
     "vlan": ("vlan", lambda f: f.integer(0, 4094)),
     "mac": ("macs", _macs),
 }
+SECTIONS = {
+    "cpu": CPU,
+    "memory": MEMORY,
+    "topology": TOPOLOGY,
+    "reservation": RESERVATION,
+    "service": SERVICE,
+    "thresholds": THRESHOLDS,
+    "kubernetes": KUBERNETES,
+    "host": HOST,
+}
 
 
 def _section(field: Field | None, keys: Keys) -> dict[str, Any]:
@@ -195,9 +231,7 @@ def _options(cpu: Field | None, topology: Field | None) -> dict[str, Any]:
 
 
 def config_in(document: Field) -> Config:
-    top = document.table(
-        ("version", "cpu", "memory", "topology", "reservation", "pools", "service", "thresholds")
-    )
+    top = document.table(("version", "pools", *SECTIONS))
     if "version" in top:
         top["version"].check_version(VERSION)
     cpu, topology = _section(top.get("cpu"), CPU), _section(top.get("topology"), TOPOLOGY)
@@ -208,6 +242,8 @@ def config_in(document: Field) -> Config:
         **_section(top.get("memory"), MEMORY),
         service=Service(**_section(top.get("service"), SERVICE)),
         thresholds=Thresholds(**_section(top.get("thresholds"), THRESHOLDS)),
+        kubernetes=Kubernetes(**_section(top.get("kubernetes"), KUBERNETES)),
+        host=Identity(**_section(top.get("host"), HOST)),
         reservation=read_reservation(top.get("reservation"), Reservation()),
         pools=tuple(_pool(name, field) for name, field in pools.items()),
     )
@@ -274,4 +310,6 @@ def config_view(config: Config) -> dict[str, Any]:
         "pools": {pool.name: section(pool, POOL) for pool in config.pools},
         "service": section(config.service, SERVICE),
         "thresholds": section(config.thresholds, THRESHOLDS),
+        "kubernetes": section(config.kubernetes, KUBERNETES),
+        "host": section(config.host, HOST),
     }

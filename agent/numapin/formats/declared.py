@@ -7,9 +7,10 @@ from fnmatch import fnmatch
 from typing import NamedTuple
 
 from numapin.formats.documents import read_documents, read_text
-from numapin.formats.request import parse_unit, requests_in
+from numapin.formats.request import requests_in
 from numapin.model.claim import own_slice
 from numapin.model.errors import BadInput
+from numapin.model.names import parse_unit
 from numapin.model.request import Request
 
 SUFFIXES = (".toml", ".json", ".yaml", ".yml")

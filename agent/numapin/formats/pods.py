@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from numapin.formats.documents import Field, fold, near_miss
-from numapin.formats.request import ANNOTATION, SETTINGS, add_hugepages, parse_name, read_settings
+from numapin.formats.request import ANNOTATION, SETTINGS, add_hugepages, read_settings
 from numapin.model.errors import likely
+from numapin.model.names import parse_name
 from numapin.model.quantity import parse_bytes, parse_millicpus
 from numapin.model.request import Qos, Request, Role
 
@@ -68,6 +69,14 @@ def _metadata(top: Mapping[str, Field]) -> dict[str, Field]:
     return top["metadata"].table(keys, others=True) if "metadata" in top else {}
 
 
+def annotated_settings(annotations: Field) -> dict[str, Field]:
+    return {
+        field._replace(value=key[len(ANNOTATION) :]).choice(SETTINGS): field
+        for key, field in annotations.entries().items()
+        if key.startswith(ANNOTATION)
+    }
+
+
 def _namespace(top: Mapping[str, Field]) -> str:
     field = _metadata(top).get("namespace")
     return field.text() if field else ""
@@ -121,12 +130,10 @@ class PodReader:
 
     def _pod(self, at: Field, name: str, namespace: str, strict: bool) -> Request | None:
         keys = ("metadata", "spec", "template", "jobTemplate", "containers", "initContainers")
-        settings = {}
+        settings: dict[str, Field] = {}
         while "containers" not in (table := at.table((*keys, "resources"), others=True)):
-            annotations = _metadata(table).get("annotations")
-            for key, field in annotations.entries().items() if annotations else ():
-                if key.startswith(ANNOTATION):
-                    settings[field._replace(value=key[len(ANNOTATION) :]).choice(SETTINGS)] = field
+            if annotations := _metadata(table).get("annotations"):
+                settings |= annotated_settings(annotations)
             inner = table.get("spec") or table.get("template") or table.get("jobTemplate")
             if not inner or not isinstance(inner.value, dict):
                 if strict:

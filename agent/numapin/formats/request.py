@@ -6,6 +6,7 @@ from typing import Any
 
 from numapin.formats.documents import Field, fold, read_documents
 from numapin.model.errors import BadInput, likely, quoted
+from numapin.model.names import parse_name, parse_unit
 from numapin.model.quantity import (
     parse_bytes,
     parse_hugepage_bytes,
@@ -40,22 +41,6 @@ KEYS = ("version", "name", "unit", "cpus", "memory", "hugepages", "vfs", "device
 HOST_KEYS = {"node", "nodes", "numanode", "numanodes", "mems", "cpuset", "cpusetcpus", "cpulist"}
 PORTABLE = 'say how many CPUs and near what, like cpus = 4 with near = ["ens1f0"]'
 AFFINITY_KEY = "hw:pci_numa_affinity_policy"
-
-
-def parse_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,127}", text):
-        raise BadInput(
-            f"{quoted(text)} cannot name a workload",
-            "use up to 128 letters, digits and _ . @ -, starting with a letter or digit",
-        )
-    return text
-
-
-def parse_unit(text: str) -> str:
-    unit = text if text.endswith((".service", ".scope", ".slice")) else f"{text}.service"
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9:_.@\\-]{0,254}", unit) or "@." in unit:
-        raise BadInput(f"{quoted(text)} is not a unit's name", "write it like upf.service")
-    return unit
 
 
 def pairs(field: Field, bare: str | None = None) -> list[tuple[Field, Field]]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from numapin.model.claim import Claim
@@ -50,6 +51,7 @@ def encode(claim: Claim) -> str:
     return json.dumps({"version": VERSION, **_plain(claim)})
 
 
+@lru_cache(maxsize=256)  # each step of a claim looks at every other exclusive claim
 def decode(text: str) -> Claim:
     """Raises ValueError for anything that `encode` did not write."""
     try:

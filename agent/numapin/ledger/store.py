@@ -92,6 +92,8 @@ class Ledger:
 
     def count(self, increments: Mapping[str, float]) -> None:
         """For metrics, which a full disk may lose."""
+        if not increments:
+            return
         with suppress(sqlite3.OperationalError), self.db:
             self.db.executemany(
                 "INSERT INTO counters VALUES (?, ?) "

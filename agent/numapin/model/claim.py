@@ -12,7 +12,9 @@ from numapin.model.request import NOTHING, Request
 # "idle" is held for a workload that is not running: nothing is enforced.
 State = Literal["claiming", "active", "idle", "releasing"]
 # "process" gets a cgroup of ours. The others keep their own.
-Kind = Literal["process", "adopted", "declared", "container"]
+Kind = Literal["process", "adopted", "declared", "container", "pod", "vm"]
+# Their grant is set aside first, and enforced once their engine has made a cgroup.
+ENGINES_KINDS = ("container", "pod", "vm")
 
 
 class Target(NamedTuple):
@@ -20,7 +22,7 @@ class Target(NamedTuple):
     pids: tuple[int, ...] = ()
     unit: str | None = None
     cgroup: str | None = None  # as /proc/PID/cgroup shows it
-    keep: str | None = None  # what keeps its grant between runs: its file, or its bundle
+    keep: str | None = None  # the path that keeps its grant between runs: a file, bundle or cgroup
 
 
 class Claim(NamedTuple):

@@ -54,6 +54,19 @@ class Service(NamedTuple):
     verify_seconds: float = 10
 
 
+class Kubernetes(NamedTuple):
+    nri: bool = False
+    nri_socket: str = "/var/run/nri/nri.sock"
+    kubeconfig: str | None = None  # with one, the daemon publishes a NodeResourceTopology
+
+
+class Identity(NamedTuple):
+    """How schedulers know this host."""
+
+    name: str | None = None
+    traits: tuple[str, ...] = ()
+
+
 class Thresholds(NamedTuple):
     """Above these a check fails. All but the last are shares, from 0 to 1."""
 
@@ -82,3 +95,5 @@ class Config(NamedTuple):
     grow_hugepages: Mapping[int, int] = NOTHING  # the most bytes per node, by page size
     service: Service = Service()
     thresholds: Thresholds = Thresholds()
+    kubernetes: Kubernetes = Kubernetes()
+    host: Identity = Identity()

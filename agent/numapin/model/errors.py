@@ -13,6 +13,11 @@ class NumapinError(Exception):
         self.message = message
         self.hint = hint
 
+    @property
+    def sentence(self) -> str:
+        """Both on one line, for a log or for another program's message."""
+        return "; ".join(filter(None, (self.message, self.hint)))
+
 
 class Refused(NumapinError):
     """The request is sound, but cannot be granted now."""

@@ -55,11 +55,13 @@ class Request(NamedTuple):
     containers: tuple[Request, ...] = ()  # a pod's, in the order in which they start
     role: Role = "app"
     unit: str | None = None
+    given: tuple[str, ...] = ()  # PCI addresses of devices that another manager has handed it
+    within: tuple[int, ...] = ()  # the nodes that its pod, or a scheduler, has chosen
 
     @property
     def is_tied(self) -> bool:
         """It wants something that only some nodes may have."""
-        return bool(self.vfs or self.devices or self.near or self.hugepages)
+        return bool(self.vfs or self.devices or self.near or self.given or self.hugepages)
 
     @property
     def is_bare(self) -> bool:

@@ -125,7 +125,8 @@ def grant(
             notes.append(
                 f"{demand.label}: {len(more)} granted for {count}, to keep an IOMMU group whole"
             )
-    anchors = [supply.inventory.anchor(name) for name in request.near]
+    given = [supply.inventory.anchor(address) for address in request.given]
+    anchors = [*map(supply.inventory.anchor, request.near), *given]
     homes = [machine.home_of(device) for device in (*chosen, *anchors)]
 
     cpus = pool if terms.floats else pool & machine.cpus_of(found.nodes("cpus"))
@@ -151,7 +152,7 @@ def grant(
     mems |= IdSet.of(part.node for part in memory)
     mems |= IdSet.of(
         d.memory_node
-        for d in chosen
+        for d in (*chosen, *given)
         if d.memory_node in machine.position and d.memory_node is not None
     )
     placement = Placement(

@@ -68,7 +68,7 @@ def place_single(
     """`before` holds the CPUs and devices to take again, where that costs no alignment."""
     terms = terms_for(request, inventory.config)
     while True:
-        supply = Supply(inventory, holdings)
+        supply = Supply(inventory, holdings, request.within)
         outcome = _attempt(supply, request, terms, before)
         taken = outcome.cpus if isinstance(outcome, Placement) and outcome.exclusive else EMPTY
         if not (starved := _starved(supply, taken)):

@@ -1,10 +1,10 @@
 """What is still free, and a request's needs set against it node by node."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from numapin.model.config import Config
-from numapin.model.idset import IdSet
+from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device
 from numapin.model.placement import ORDINARY, Holding
 from numapin.model.quantity import format_bytes
@@ -35,6 +35,7 @@ def terms_for(request: Request, config: Config) -> Terms:
         and request.millicpus > 0
         and request.millicpus % 1000 == 0
     )
+    confined = request.is_tied or request.within or request.policy == "single-numa-node"
     return Terms(
         policy=policy,
         rule=request.rule or config.rule,
@@ -42,7 +43,7 @@ def terms_for(request: Request, config: Config) -> Terms:
         options=frozenset(name for name, on in options.items() if on),
         exclusive=exclusive,
         admit_unknown=request.admit_unknown_locality or policy in ("none", "best-effort"),
-        floats=not (exclusive or request.is_tied or request.policy == "single-numa-node"),
+        floats=not (exclusive or confined),
     )
 
 
@@ -67,7 +68,10 @@ def least_width(capacity: Sequence[int], request: int) -> int:
 
 
 class Supply:
-    def __init__(self, inventory: Inventory, holdings: Sequence[Holding]) -> None:
+    def __init__(
+        self, inventory: Inventory, holdings: Sequence[Holding], within: Collection[int] = ()
+    ) -> None:
+        """With `within`, nothing on any other node is free."""
         self.inventory, self.machine, self.holdings = inventory, inventory.machine, holdings
         self.held_cpus = IdSet.union(holding.cpus for holding in holdings)
         self.unshared = IdSet.union(holding.cpus for holding in holdings if not holding.sharable)
@@ -76,11 +80,24 @@ class Supply:
         for node, size, amount in (grant for holding in holdings for grant in holding.memory):
             if size in self.memory and (at := self.machine.position.get(node)) is not None:
                 self.memory[size][at] = max(self.memory[size][at] - amount, 0)
+        self.outside = EMPTY
+        if within:
+            self._keep_to(within)
+
+    def _keep_to(self, nodes: Collection[int]) -> None:
+        machine = self.machine
+        self.outside = machine.cpus - machine.cpus_of(IdSet.of(nodes))
+        self.held_cpus |= self.outside
+        self.held_devices |= {
+            d.pci_address for d in machine.devices if machine.home_of(d) not in (None, *nodes)
+        }
+        for amounts in self.memory.values():
+            amounts[:] = (a * (n.id in nodes) for a, n in zip(amounts, machine.nodes, strict=True))
 
     def shared_ceiling(self, terms: Terms) -> IdSet:
         """What a shared workload may use once every exclusive grant has ended."""
         others = (h.cpus for h in self.holdings if not h.ours and not h.sharable)
-        cpus = self.inventory.shared - IdSet.union(others)
+        cpus = self.inventory.shared - IdSet.union(others) - self.outside
         return cpus - self.inventory.reserved if STRICT_RESERVATION in terms.options else cpus
 
     def cpu_pools(self, terms: Terms) -> list[IdSet]:
@@ -151,6 +168,14 @@ class Supply:
         stock = Stock(device.name, "device", (device,))
         return Demand("near", device.name, Amount(here, here, 0 if waived else 1), stock=stock)
 
+    def given_demands(self, request: Request) -> list[Demand]:
+        """These cannot be chosen anew, so they are one resource, as wide as it happens to be."""
+        devices = tuple(map(self.inventory.anchor, request.given))
+        here = self.count_per_node(devices)
+        stock = Stock("its devices", "device", devices)
+        demand = Demand("near", stock.name, Amount(here, here, sum(here)), stock=stock)
+        return [demand] if any(here) else []
+
     def demands(self, request: Request, terms: Terms, cpu_pool: IdSet) -> list[Demand]:
         return [
             self.cpu_demand(request, terms, cpu_pool),
@@ -160,4 +185,5 @@ class Supply:
                 for s, count in self.inventory.stocks_for(request)
             ),
             *(self.near_demand(self.inventory.anchor(name), terms) for name in request.near),
+            *self.given_demands(request),
         ]

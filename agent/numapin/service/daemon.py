@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from importlib import import_module
 
 from numapin.enforce.systemd import Systemd
 from numapin.formats.declared import read_declared
@@ -18,10 +19,11 @@ from numapin.model.config import Config
 from numapin.model.errors import HostCannot, NumapinError, Refused
 from numapin.service.api import Server
 from numapin.service.events import Uevents
+from numapin.service.hooks import HookServer
 from numapin.service.notify import log, notify, watchdog_seconds
 from numapin.service.state import State
 from numapin.service.watches import Watches
-from numapin.usecases.hooks import DROP_IN
+from numapin.usecases.generator import DROP_IN
 from numapin.usecases.reconcile import reconcile, reconcile_one
 from numapin.usecases.session import Event, Session, session
 from numapin.usecases.site import CONFIG, Site
@@ -34,13 +36,13 @@ STUCK_SECONDS = 900  # moving a large workload's memory can hold the lock for mi
 class Daemon:
     def __init__(self, site: Site, config: Config) -> None:
         self.site, self.state = site, State(site, config)
-        self.watches, self.uevents = Watches(site), Uevents()
+        self.watches, self.uevents = Watches(site, self.state.changed.set), Uevents()
         self.touched: set[str] = set()
         self.full_at = 0.0
         self.busy_since: float | None = None
         self.generated: set[str] | None = None  # the units that we last reloaded systemd for
         self.metrics: Server | None = None
-        self.sampler: threading.Thread | None = None
+        self.threads: dict[str, threading.Thread] = {}  # each runs while the config asks for it
 
     def _reload(self) -> None:
         try:
@@ -48,7 +50,7 @@ class Daemon:
             log(Event("reloaded", "", "reloaded"))
         except NumapinError as error:
             self.state.config_error = error.message
-            log(Event("warning", "", f"the old config stays: {error.message}; {error.hint}"))
+            log(Event("warning", "", f"the old config stays: {error.sentence}"))
         self._soon(0)
 
     def _configure(self, config: Config) -> None:
@@ -57,13 +59,15 @@ class Daemon:
             self._serve_metrics(address)
         state.config, state.config_error = config, None
         state.reloaded.set()
-        if state.config.service.verify_every_seconds and not (
-            self.sampler and self.sampler.is_alive()
+        for module, wanted in (
+            ("sampling", config.service.verify_every_seconds),
+            ("nri", config.kubernetes.nri),
+            ("publishing", config.kubernetes.kubeconfig),
         ):
-            from numapin.service.schedule import verify_on_schedule
-
-            self.sampler = threading.Thread(target=verify_on_schedule, args=(state,), daemon=True)
-            self.sampler.start()
+            if wanted and not (module in self.threads and self.threads[module].is_alive()):
+                body = import_module(f"numapin.service.{module}").run
+                self.threads[module] = threading.Thread(target=body, args=(state,), daemon=True)
+                self.threads[module].start()
 
     def _serve_metrics(self, address: tuple[str, int] | None) -> None:
         if self.metrics:
@@ -106,6 +110,7 @@ class Daemon:
     def _everything(self, turn: Session) -> None:
         reconcile(turn)
         self.state.planner, self.state.failure = turn.planner, None
+        self.state.changed.set()
         self.watches.follow_all()
         self._regenerate_drop_ins()
 
@@ -133,6 +138,7 @@ class Daemon:
             signal.signal(number, lambda *_: None)
         self._configure(self.state.config)
         Server(self.state, f"{self.site.run_dir}/api.sock")
+        HookServer(self.state)
         if seconds := watchdog_seconds():
             threading.Thread(target=self._feed_watchdog, args=(seconds,), daemon=True).start()
         announce = True

@@ -10,7 +10,7 @@ from contextlib import suppress
 from numapin.model.errors import HostCannot
 
 MODIFY, CLOSE_WRITE, MOVED, CREATE, DELETE = 0x2, 0x8, 0xC0, 0x100, 0x200
-DELETE_SELF, OVERFLOW = 0x400, 0x4000
+DELETE_SELF, OVERFLOW, IGNORED = 0x400, 0x4000, 0x8000
 NETLINK_KOBJECT_UEVENT = 15
 HARDWARE = tuple(f"\0SUBSYSTEM={name}\0".encode() for name in ("cpu", "memory", "node", "pci"))
 
@@ -40,6 +40,11 @@ class Inotify:
             self._paths.pop(number, None)
             self._libc.inotify_rm_watch(self._file, number)
 
+    def forget_missing(self) -> None:
+        """The kernel does not end the watch on a removed cgroup."""
+        for path in [path for path in self._watches if not os.path.exists(path)]:
+            self.forget(path)
+
     def read(self) -> Iterator[tuple[str | None, str]]:
         """The watched path, and the name inside it. A path of None: events were lost."""
         with suppress(BlockingIOError):
@@ -51,6 +56,8 @@ class Inotify:
                     at += 16 + length
                     if mask & OVERFLOW or number in self._paths:
                         yield self._paths.get(number), name
+                    if mask & IGNORED and number in self._paths:
+                        self.forget(self._paths[number])
 
 
 class Uevents:

@@ -140,6 +140,12 @@ class _Metrics(Collector):
             "config_valid", "0 after a failed reload", [], {(): state.config_error is None}
         )
         yield _gauge("reconcile_ok", "0 while reconciling fails", [], {(): state.failure is None})
+        yield _gauge(
+            "link_ok",
+            "0 while the container runtime (nri) or the API server (nrt) is out of reach",
+            ["link"],
+            {(link,): error is None for link, error in dict(state.links).items()},
+        )
         if view := state.verdicts:
             verdicts: dict[tuple[object, ...], float] = {
                 (w["name"], c["name"], c["verdict"]): 1

@@ -9,6 +9,7 @@ from numapin.usecases.session import Event
 
 JOURNAL = "/run/systemd/journal/socket"
 WARNING, INFO = 4, 6
+TROUBLE = ("warning", "degraded", "failed", "refused")
 
 
 def _send(address: str, data: bytes) -> None:
@@ -32,7 +33,7 @@ def log(event: Event) -> None:
     message = f"{event.workload}: {event.message}" if event.workload else event.message
     fields = {
         "MESSAGE": message,
-        "PRIORITY": str(WARNING if event.kind in ("warning", "degraded", "failed") else INFO),
+        "PRIORITY": str(WARNING if event.kind in TROUBLE else INFO),
         "SYSLOG_IDENTIFIER": "numapin",
         "NUMAPIN_EVENT": event.kind,
         "NUMAPIN_WORKLOAD": event.workload,

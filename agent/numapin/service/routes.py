@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 from numapin.formats import views
 from numapin.formats.documents import Field
-from numapin.formats.request import parse_name, parse_unit, requests_in
+from numapin.formats.request import requests_in
 from numapin.formats.views import Json
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
 from numapin.model.errors import Refused
+from numapin.model.names import parse_name, parse_unit
 from numapin.model.quantity import parse_seconds
 from numapin.plan.inventory import with_overrides
-from numapin.service.notify import log
 from numapin.service.state import State
 from numapin.usecases import adopt, preview, release, survey
-from numapin.usecases.session import session
 
 MAX_PLANNED = 100
 MAX_WINDOW_SECONDS = 300
@@ -61,9 +60,7 @@ def _claim(call: Call) -> Json:
     if len(requests) != 1 or len(table) != 1:
         raise call.body.error("give one request, and one of pid, unit and cgroup")
     (request,) = requests
-    with session(call.state.site, call.state.config, log) as turn:
-        if not (request.is_tied or request.containers or turn.declared):
-            call.state.lend_machine(turn)
+    with call.state.opened(request.is_tied or bool(request.containers)) as turn:
         return adopt.adopt(
             turn,
             request._replace(name=_name(call)),
@@ -74,8 +71,7 @@ def _claim(call: Call) -> Json:
 
 
 def _release(call: Call) -> Json:
-    with session(call.state.site, call.state.config, log) as turn:
-        call.state.lend_machine(turn)
+    with call.state.opened(False) as turn:
         return release.release(turn, _name(call))
 
 

@@ -1,11 +1,14 @@
 """What the daemon's threads share."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from numapin.formats.views import Json
 from numapin.model.config import Config
 from numapin.plan.planner import Planner
-from numapin.usecases.session import Session
+from numapin.service.notify import log
+from numapin.usecases.session import Event, Session, session
 from numapin.usecases.site import Site
 
 
@@ -14,13 +17,27 @@ class State:
         self.site, self.config = site, config
         self.config_error: str | None = None  # the last reload's, with the old config still in use
         self.failure: str | None = None  # the last reconcile's
+        self.links: dict[str, str | None] = {}  # "nri" and "nrt", where on: why it is down
         self.verdicts: Json | None = None  # the last scheduled verification's
         self.verified_at = 0.0
         self.verifying = threading.Lock()
         self.reloaded = threading.Event()
         self.planner: Planner | None = None  # the last full reconcile's, until a uevent
+        self.changed = threading.Event()  # a claim, the hardware or the config may have
+
+    def report_link(self, link: str, error: str | None) -> None:
+        if self.links.get(link, "") != error:
+            log(Event("warning" if error else "connected", "", f"{link}: {error or 'connected'}"))
+        self.links[link] = error
 
     def lend_machine(self, turn: Session) -> None:
         """Saves reading sysfs. Free hugepages and interface names change unannounced."""
         if (planner := self.planner) and planner.config is turn.config:
             turn.planner = planner
+
+    @contextmanager
+    def opened(self, afresh: bool) -> Iterator[Session]:
+        with session(self.site, self.config, log) as turn:
+            if not (afresh or turn.declared):
+                self.lend_machine(turn)
+            yield turn

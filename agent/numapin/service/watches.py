@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 
 from numapin.host import cgroups
 from numapin.ledger.mirror import Mirror
@@ -9,15 +10,18 @@ from numapin.service import events
 from numapin.usecases.site import Site
 
 FOLDER_CHANGES = events.CLOSE_WRITE | events.MOVED | events.DELETE
+PARENT_CHANGES = events.CREATE | events.DELETE | events.MODIFY
 MOUNT = f"/{cgroups.ROOT}"
 
 
 class Watches:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, on_claim: Callable[[], None]) -> None:
+        self._on_claim = on_claim
         self._site, self._mirror, self._inotify = site, Mirror(site.run_dir), events.Inotify()
         self._folders: dict[str, str] = {}  # by workload
         self._names: dict[str, str] = {}  # by folder
         self._bundles: set[str] = set()  # of containers, until they are removed
+        self._pods: set[str] = set()  # their cgroups, until they are removed
         self._resting: dict[str, float] = {}
         self._inotify.watch(self._mirror.folder, FOLDER_CHANGES)
 
@@ -25,6 +29,8 @@ class Watches:
         return self._inotify.fileno()
 
     def follow_all(self) -> None:
+        self._inotify.forget_missing()
+        self._bundles, self._pods = set(), set()
         self._inotify.watch(self._site.workloads_dir, FOLDER_CHANGES)
         for name in {*self._mirror.names(), *self._folders}:
             self.follow(name)
@@ -44,6 +50,9 @@ class Watches:
         if claim and claim.kind == "container" and claim.keep:
             self._bundles.add(claim.keep)
             self._inotify.watch(claim.keep, events.DELETE_SELF)
+        if claim and claim.kind == "pod" and claim.keep:
+            self._pods.add(claim.keep)
+            self._inotify.watch(os.path.dirname(claim.keep), PARENT_CHANGES)
         if cgroup:
             self._folders[name] = folder = MOUNT + cgroup
             self._names[folder] = name
@@ -51,9 +60,7 @@ class Watches:
             self._inotify.watch(folder, events.MODIFY)
             self._inotify.watch(f"{folder}/cgroup.events", events.MODIFY)
             # A restarted unit gets a new cgroup under the old name.
-            self._inotify.watch(
-                os.path.dirname(folder), events.CREATE | events.DELETE | events.MODIFY
-            )
+            self._inotify.watch(os.path.dirname(folder), PARENT_CHANGES)
         return cgroup
 
     def rest(self, name: str, seconds: float) -> None:
@@ -72,7 +79,11 @@ class Watches:
                 self._bundles.remove(path)
                 self._inotify.forget(path)
                 everything = True
+            elif f"{path}/{entry}" in self._pods:
+                self._pods.remove(f"{path}/{entry}")
+                everything = True
             elif path == self._mirror.folder:
+                self._on_claim()
                 name, suffix = os.path.splitext(entry)
                 cgroup = self.follow(name) if suffix == ".json" else None
                 if cgroup and not cgroups.populated(cgroup):  # it ended before the watch began

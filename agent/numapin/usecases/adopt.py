@@ -3,6 +3,7 @@
 from numapin.enforce.pages import bring_home
 from numapin.formats import views
 from numapin.host import cgroups, procfs
+from numapin.model.claim import Claim
 from numapin.model.quantity import format_bytes
 from numapin.model.request import Request
 from numapin.usecases import containers, settle, targets
@@ -10,6 +11,11 @@ from numapin.usecases.claim import claim
 from numapin.usecases.session import Session
 from numapin.usecases.survey import exclusive_cpus
 from numapin.usecases.units import adopt_unit
+
+
+def move_memory(placed: Claim) -> None:
+    for pid in cgroups.pids(placed.cgroup) if placed.cgroup else ():
+        bring_home(pid, placed.placement.mems)
 
 
 def adopt(
@@ -32,9 +38,9 @@ def adopt(
     else:
         placed, changed = containers.without_hooks(session, request._replace(unit=None), container)
     view = views.claim(placed, exclusive_cpus(settle.claims_in_force(session)))
+    if changed:
+        move_memory(placed)
     pids = cgroups.pids(placed.cgroup) if placed.cgroup else []
-    for one in pids if changed else ():
-        bring_home(one, placed.placement.mems)
     resident = procfs.residency(m for one in pids for m in procfs.mappings(one) or ())
     behind = {
         kind: sum(size for node, size in nodes.items() if node not in placed.placement.mems)

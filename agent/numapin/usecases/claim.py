@@ -1,7 +1,8 @@
 """Plans, records, enforces and reads back one workload."""
 
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from numapin.enforce.neighbours import pinning_kept
@@ -98,7 +99,7 @@ def _intent(session: Session, request: Request, target: Target, placement: Place
         warnings=warnings,
     )
     avoid = settle.to_avoid(claim, settle.claims_in_force(session))
-    claim = claim._replace(settings=cpusets.wanted(placement, avoid))
+    claim = claim._replace(settings=cpusets.wanted(placement, avoid, target.kind))
     undo = cpusets.previous(claim, target.pids)
     if cgroup in session.saved.get("released") and "cpuset.cpus" in undo.get("settings", ()):
         undo["settings"]["cpuset.cpus"] = ""
@@ -155,7 +156,7 @@ def _again(session: Session, earlier: Claim, request: Request) -> Claimed:
     return Claimed(earlier, drifted)
 
 
-def _recorded(session: Session, name: str) -> Claim | None:
+def recorded(session: Session, name: str) -> Claim | None:
     """The claim of this name, once all that has ended is freed."""
     ledger = session.ledger
     reap(session, ledger.heavy_claims())
@@ -176,23 +177,27 @@ def _admit(session: Session, request: Request, target: Target, earlier: Claim | 
     return _plan(session, request, target, session.ledger.get(name))
 
 
-def set_aside(session: Session, request: Request, target: Target) -> Claim:
-    """Holds a grant for a workload whose cgroup does not exist yet."""
-    placement = _admit(session, request, target, _recorded(session, request.name))
-    session.ledger.put(idle := Claim(request, placement, "idle", target.kind, keep=target.keep))
-    return idle
-
-
-def _claim(session: Session, request: Request, target: Target) -> Claimed:
-    ledger, earlier = session.ledger, _recorded(session, request.name)
-    if earlier and earlier.state == "active" and _is_target_of(earlier, target):
-        return _again(session, earlier, request)
-    _check_unplaced(session, request.name, target)
-    claim = _intent(session, request, target, _admit(session, request, target, earlier))
-    ledger.put(claim)
+@contextmanager
+def _counted(session: Session, is_request: bool = True) -> Iterator[None]:
+    began, counts = time.monotonic(), dict[str, float]()
     try:
-        claim = _enforce(session, claim, target.pids)
-        ledger.put(claim)
+        yield
+    except NumapinError as error:
+        counts[f"errors {error.exit_status}"] = 1
+        raise
+    finally:
+        if is_request:
+            seconds = time.monotonic() - began
+            bucket = next(bound for bound in DURATION_BUCKETS if seconds <= bound)
+            counts |= {"requests": 1, "seconds": seconds, f"bucket {bucket}": 1}
+        session.ledger.count(counts)
+
+
+def _commit(session: Session, claim: Claim, pids: tuple[int, ...] = ()) -> Claimed:
+    session.ledger.put(claim)
+    try:
+        claim = _enforce(session, claim, pids)
+        session.ledger.put(claim)
     except BaseException:
         with suppress(Exception):  # the record stays, so the next command finishes this
             let_go(session, claim, is_kept(session, claim))
@@ -201,13 +206,40 @@ def _claim(session: Session, request: Request, target: Target) -> Claimed:
 
 
 def claim(session: Session, request: Request, target: Target) -> Claimed:
-    began, counts = time.monotonic(), {"requests": 1.0}
-    try:
-        return _claim(session, request, target)
-    except NumapinError as error:
-        counts[f"errors {error.exit_status}"] = 1
-        raise
-    finally:
-        seconds = time.monotonic() - began
-        bucket = next(bound for bound in DURATION_BUCKETS if seconds <= bound)
-        session.ledger.count({**counts, "seconds": seconds, f"bucket {bucket}": 1})
+    with _counted(session):
+        earlier = recorded(session, request.name)
+        if earlier and earlier.state == "active" and _is_target_of(earlier, target):
+            return _again(session, earlier, request)
+        _check_unplaced(session, request.name, target)
+        placement = _admit(session, request, target, earlier)
+        return _commit(session, _intent(session, request, target, placement), target.pids)
+
+
+def set_aside(session: Session, request: Request, target: Target) -> Claim:
+    """Holds a grant for a workload whose cgroup does not exist yet."""
+    with _counted(session):
+        placement = _admit(session, request, target, recorded(session, request.name))
+        session.ledger.put(idle := Claim(request, placement, "idle", target.kind, keep=target.keep))
+        return idle
+
+
+def take_up(session: Session, name: str, target: Target) -> Claimed:
+    """Enforces what was set aside. Its engine has been told of it, so it is never planned anew."""
+    with _counted(session, is_request=False):
+        held = recorded(session, name)
+        if held and held.state == "active" and _is_target_of(held, target):
+            return _again(session, held, held.request)
+        if held is None or held.state != "idle":
+            cause = "its grant is in use elsewhere" if held else "its grant was released meanwhile"
+            raise Refused(f"cannot place {name}: {cause}", "numapin status shows what is held")
+        _check_unplaced(session, name, target)
+        if found := conflicts(session.planner.inventory, held.placement, []):
+            raise Refused(f"cannot place {name}: {'; '.join(found)}", "release it, and ask again")
+        target = target._replace(kind=held.kind, keep=held.keep)
+        return _commit(session, _intent(session, held.request, target, held.placement))
+
+
+def trial(session: Session, request: Request) -> Placement:
+    """What the request would get now. Nothing is recorded for it."""
+    with _counted(session, is_request=False):
+        return _admit(session, request, Target("adopted"), recorded(session, request.name))

@@ -1,20 +1,26 @@
 """Claims for containers: planned before the engine creates one, and enforced before it starts."""
 
+import json
 import os
 import re
-import shutil
-import subprocess
+from collections.abc import Sequence
 
+from numapin.formats import oci
+from numapin.formats.documents import Field, Source, parse_json
+from numapin.formats.env import environment
 from numapin.host import cgroups
 from numapin.model.claim import Claim, Target
-from numapin.model.errors import BadInput, HostCannot, Refused, quoted
+from numapin.model.errors import BadInput, HostCannot, NumapinError, quoted
 from numapin.model.request import Request
 from numapin.usecases import targets
-from numapin.usecases.claim import Claimed, claim, set_aside
+from numapin.usecases.ahead import reservation, reserve
+from numapin.usecases.claim import Claimed, claim, set_aside, take_up
 from numapin.usecases.release import let_go
-from numapin.usecases.session import Session
+from numapin.usecases.session import Opener, Session
+from numapin.usecases.site import Site, program
 
 ENGINES = ("podman", "docker")
+RELAY = "/usr/libexec/numapin/relay"
 
 
 def _target(session: Session, pid: int) -> Target:
@@ -25,6 +31,9 @@ def _target(session: Session, pid: int) -> Target:
 
 
 def _of_running(session: Session, name: str) -> Target:
+    import shutil
+    import subprocess
+
     engines = [engine for engine in ENGINES if shutil.which(engine)]
     if not engines:
         raise HostCannot("neither podman nor docker is installed", "use --cgroup")
@@ -38,34 +47,64 @@ def _of_running(session: Session, name: str) -> Target:
 
 def without_hooks(session: Session, request: Request, container: str | None) -> Claimed:
     """A grant made before its container exists is kept until it is released."""
-    earlier = session.ledger.get(request.name)
-    reserved = Target("container", keep=os.path.abspath(session.site.state_dir))
-    if earlier and earlier.keep == reserved.keep:
-        if request != earlier.request and not request.is_bare:
-            raise Refused(f"{request.name} is reserved with another request", "release it first")
-        if container is None:
-            return Claimed(earlier, False)
-        target = _of_running(session, container)._replace(kind=reserved.kind, keep=reserved.keep)
-        return claim(session, earlier.request, target)
+    earlier = reservation(session, request, "container")
     if container is None:
-        return Claimed(set_aside(session, request, reserved), True)
-    return claim(session, request, _of_running(session, container))
+        return Claimed(earlier, False) if earlier else reserve(session, request, "container")
+    target = _of_running(session, container)
+    return take_up(session, request.name, target) if earlier else claim(session, request, target)
 
 
-def prepare(session: Session, request: Request, bundle: str) -> Claim:
-    """The grant lasts as long as the bundle, which the engine deletes with the container."""
-    earlier = session.ledger.get(request.name)
-    if earlier and earlier.keep == bundle:
-        let_go(session, earlier, keep=True)
-    return set_aside(session, request, Target("container", keep=bundle))
+def hook_command(site: Site, name: str) -> list[str]:
+    """The createRuntime hook that enforces a grant."""
+    if site == Site() and os.path.exists(RELAY):
+        return [RELAY, "container", name]
+    places = zip(("config", "state-dir"), site, strict=True)
+    flags = [f"--{flag}={os.path.abspath(path)}" for flag, path in places if path]
+    return [*program(), "hook", *flags, "container", name]
 
 
-def enforce(
-    session: Session, request: Request, bundle: str, pid: int, move_interfaces: bool
-) -> None:
-    target = _target(session, pid)._replace(kind="container", keep=bundle)
-    placement = claim(session, request, target).claim.placement
-    if move_interfaces:
-        from numapin.enforce.devices import move_into_namespace
+def _precreate(opened: Opener, document: Field, bundle: str) -> oci.Config:
+    """The grant lasts as long as the bundle, STORAGE/ID/userdata, which goes with the container."""
+    try:
+        request, _ = oci.annotated(document, os.path.basename(os.path.dirname(bundle)))
+        with opened(request.is_tied) as session:
+            earlier = session.ledger.get(request.name)
+            if earlier and earlier.keep == bundle:
+                let_go(session, earlier, keep=True)
+            held = set_aside(session, request, Target("container", keep=bundle))
+            variables = environment(held.placement, session.machine)
+            return oci.granted(document.value, variables, hook_command(session.site, held.name))
+    except NumapinError as error:
+        return oci.refused(document.value, error.sentence)
 
-        move_into_namespace(placement, pid)
+
+def _create_runtime(opened: Opener, state: Field, name: str) -> None:
+    keys = state.entries()
+    if "pid" not in keys:
+        raise state.error("no pid", "this hook takes a container's state, at createRuntime")
+    pid = keys["pid"].integer(1)
+    with opened(False) as session:
+        placed = take_up(session, name, _target(session, pid)).claim
+        lift_pod_quota(session, placed)
+        if placed.placement.devices and oci.annotated(state, name).takes_interfaces:
+            from numapin.enforce.devices import move_into_namespace
+
+            move_into_namespace(placed.placement, pid)
+
+
+def lift_pod_quota(session: Session, placed: Claim) -> None:
+    """It would throttle the exclusive container. The pod's others each keep their own."""
+    if placed.kind == "pod" and placed.placement.exclusive and placed.keep:
+        pod = targets.of_cgroup(session, placed.keep)
+        session.cpusets.lift_quota(pod.cgroup or "", pod.unit)
+
+
+def answer_hook(opened: Opener, words: Sequence[str], folder: str, text: str) -> str:
+    """From a hook's arguments, working folder and input, what it prints."""
+    document = Field(parse_json(text), Source("container"))
+    if list(words) == ["oci", "precreate"]:
+        return json.dumps(_precreate(opened, document, folder))
+    if len(words) != 2 or words[0] != "container":
+        raise BadInput("unknown hook", "expected oci precreate, or container NAME")
+    _create_runtime(opened, document, words[1])
+    return ""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from numapin.enforce.neighbours import pinning_kept
 from numapin.formats.views import Json
 from numapin.host import cgroups, others
-from numapin.model.claim import Claim
+from numapin.model.claim import ENGINES_KINDS, Claim
 from numapin.model.errors import HostCannot
 from numapin.usecases import settle
 from numapin.usecases.session import Event, Session
@@ -19,7 +19,7 @@ def env_file(session: Session, unit: str) -> str:
 
 def is_kept(session: Session, claim: Claim) -> bool:
     """Whether the grant waits for its workload to come back."""
-    if claim.kind == "container":
+    if claim.kind in ENGINES_KINDS:
         return os.path.exists(claim.keep or "")
     return claim.kind == "declared" and any(
         entry.request.name == claim.name if entry.request else entry.path == claim.keep
@@ -30,7 +30,7 @@ def is_kept(session: Session, claim: Claim) -> bool:
 def has_ended(session: Session, claim: Claim) -> bool:
     if is_running(claim):
         return False
-    if claim.boot_id != session.boot_id or claim.kind in ("process", "container"):
+    if claim.boot_id != session.boot_id or claim.kind in ("process", *ENGINES_KINDS):
         return True
     if session.manager and (unit := claim.request.unit or claim.unit):
         return not session.manager.is_busy(unit)

@@ -1,7 +1,7 @@
 """One turn at the ledger's lock: everything that changes the host happens inside one."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +28,8 @@ class Event(NamedTuple):
 
 
 Listener = Callable[[Event], None]
+# Opens a session. Told whether free hugepages and interface names must be read afresh.
+Opener = Callable[[bool], AbstractContextManager["Session"]]
 
 
 class Session:

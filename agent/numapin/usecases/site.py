@@ -1,6 +1,7 @@
 """Where the config and the state are."""
 
 import os
+import sys
 from typing import NamedTuple
 
 from numapin.model.config import Config
@@ -8,6 +9,12 @@ from numapin.model.config import Config
 CONFIG = "/etc/numapin/config.toml"
 STATE_DIR = "/var/lib/numapin"
 RUN_DIR = "/run/numapin"
+
+
+def program() -> list[str]:
+    """How another process can start this same numapin."""
+    path = os.path.abspath(sys.argv[0])
+    return [sys.executable, "-m", "numapin"] if path.endswith(".py") else [path]
 
 
 class Site(NamedTuple):

@@ -11,7 +11,7 @@ from numapin.usecases.verify import verify
 from numapin.verify.probes import Probes
 
 
-def verify_on_schedule(state: State) -> None:
+def run(state: State) -> None:
     """A thread's body. The probes stay compiled for as long as the config asks for windows."""
     with closing(Probes()) as probes:
         said: dict[str, str] = {}

@@ -1,0 +1,34 @@
+"""Keeps the node's NodeResourceTopology up to date."""
+
+import time
+
+from numapin.formats import nrt
+from numapin.formats.kubeconfig import read_kubeconfig
+from numapin.model.errors import NumapinError
+from numapin.remote.kubernetes import publish
+from numapin.service.state import State
+from numapin.usecases.exports import live_state
+
+SETTLE_SECONDS = 1  # a claim is several writes
+RETRY_SECONDS = 10
+
+
+def run(state: State) -> None:
+    """An unchanged object is sent again at each reconcile's period, in case it was deleted."""
+    sent, sent_at = None, 0.0
+    while path := state.config.kubernetes.kubeconfig:
+        state.changed.clear()
+        try:
+            topology = nrt.topology(live_state(state.site, state.config))
+            stale = time.monotonic() - sent_at > state.config.service.reconcile_seconds / 2
+            if (path, topology) != sent or stale:
+                publish(read_kubeconfig(path), topology)  # read anew: certificates rotate
+                sent, sent_at = (path, topology), time.monotonic()
+            state.report_link("nrt", None)
+            state.changed.wait()
+        except (NumapinError, OSError) as error:
+            state.report_link("nrt", getattr(error, "sentence", str(error)))
+            sent = None
+            time.sleep(RETRY_SECONDS)
+        time.sleep(SETTLE_SECONDS)
+    state.links.pop("nrt", None)
