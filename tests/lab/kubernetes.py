@@ -22,6 +22,7 @@ from tests.servers import free_port, serving
 
 IMAGE = "docker.io/lab/workload:1"
 MANIFESTS = "/run/test/manifests"
+FRUGAL = "-E GOMAXPROCS=1 -E GOGC=400"  # Go's idle threads spin, and here all CPUs share one
 CONTAINERD = f"""
 version = 2
 root = "/run/containerd-root"
@@ -117,7 +118,7 @@ class Node:
         try:
             host.run(f"""
                 mkdir -p {MANIFESTS}
-                systemd-run -q --unit test-containerd -p Type=notify -p Delegate=yes -p KillMode=process \
+                systemd-run -q --unit test-containerd {FRUGAL} -p Type=notify -p Delegate=yes -p KillMode=process \
                     containerd --config /run/test/containerd.toml
                 ctr -n k8s.io images import /lab/image.tar""")
             self.start_kubelet()
@@ -128,7 +129,7 @@ class Node:
 
     def start_kubelet(self):
         flags = "--config /var/lib/kubelet/config.yaml --housekeeping-interval 60s"
-        self.host.run(f"systemd-run -q --unit test-kubelet kubelet {flags}")
+        self.host.run(f"systemd-run -q --unit test-kubelet {FRUGAL} kubelet {flags}")
 
     def wait_for(self, condition, seconds=300):
         """Seldom, since the guest's CPUs all share one thread."""

@@ -94,7 +94,7 @@ def audit_options(parser: ArgumentParser) -> None:
 def _audit(tree: Tree, config: Config) -> views.Json:
     from numapin.verify import audit as auditor
 
-    pinned, findings = auditor.audit(
+    pinned, findings, kubelet = auditor.audit(
         with_overrides(read_machine(tree), config), config.thresholds, tree
     )
     return {
@@ -111,11 +111,12 @@ def _audit(tree: Tree, config: Config) -> views.Json:
             for s, kind, by in pinned
         ],
         "findings": [finding._asdict() for finding in findings],
+        "kubelet": kubelet,
     }
 
 
 def audit(args: Namespace) -> int:
-    from numapin.verify.audit import SEVERITIES
+    from numapin.verify.check import SEVERITIES
 
     view = _audit(*arguments.host(args))
     output.show(view, args.json, report.audit)

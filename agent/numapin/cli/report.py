@@ -40,6 +40,9 @@ def verification(view: Json) -> Iterator[str]:
 
 
 def audit(view: Json) -> Iterator[str]:
+    if kubelet := view["kubelet"]:
+        known = (f"{key.replace('_', ' ')} {value}" for key, value in kubelet.items() if value)
+        yield from wrapped("kubelet: ", ", ".join(known) or "its settings are unknown")
     for found in view["pinned"]:
         yield from wrapped(
             "",

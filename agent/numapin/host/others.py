@@ -1,54 +1,22 @@
 """CPUs and devices that something other than numapin already uses."""
 
-import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from numapin.host import cgroups
+from numapin.host import cgroups, kubelet
 from numapin.host.procfs import affinity
 from numapin.host.tree import LIVE, Tree
-from numapin.model.errors import BadInput, HostCannot
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device, Machine
 from numapin.model.placement import Holding
 
-KUBELET_HOMES = (
-    "var/lib/kubelet",
-    "var/lib/k0s/kubelet",
-    "var/snap/microk8s/common/var/lib/kubelet",
-)
 HOST_CGROUPS = ("/init.scope", "/system.slice", "/user.slice")
 WITHOUT_NETDEV = ("vfio-pci", "uio_pci_generic", "igb_uio", "pci-stub")
 
 
-def kubelet_state(tree: Tree, file: str) -> tuple[str, dict[str, object]] | None:
-    """The path and contents of one of the kubelet's manager state files."""
-    for home in KUBELET_HOMES:
-        if (text := tree.read(f"{home}/{file}")) is not None:
-            try:
-                state = dict(json.loads(text))
-                return f"/{home}/{file}", dict(
-                    json.loads(state["data"])
-                ) if "data" in state else state
-            except (ValueError, TypeError, RecursionError) as error:
-                raise HostCannot(
-                    f"/{home}/{file} is damaged, so what the kubelet manages is unknown",
-                    "mend the kubelet first",
-                ) from error
-    return None
-
-
-def _kubelet(machine: Machine, tree: Tree) -> Iterator[Holding]:
-    path, state = kubelet_state(tree, "cpu_manager_state") or ("", {})
-    if state.get("policyName") == "static":
-        entries = state.get("entries")
-        lists = [state.get("defaultCpuSet")]
-        for entry in entries.values() if isinstance(entries, dict) else ():
-            lists += entry.values() if isinstance(entry, dict) else [entry]
-        try:
-            cpus = IdSet.union(IdSet.parse(str(text)) for text in lists)
-        except BadInput:
-            cpus = machine.cpus
-        yield Holding(f"the kubelet's static policy, by {path}", cpus, ours=False)
+def _kubelet(tree: Tree) -> Iterator[Holding]:
+    if (manager := kubelet.read_manager(tree, "cpu")) and manager.policy == "static":
+        cpus = manager.pool | IdSet.union(manager.assignments.values())
+        yield Holding(f"the kubelet's static policy, by {manager.path}", cpus, ours=False)
 
 
 def _pinned_by_affinity(cgroup: str, everyones: IdSet) -> IdSet:
@@ -64,7 +32,7 @@ def pinned_cpus(
     machine: Machine, ours: Collection[str], released: Collection[str], tree: Tree = LIVE
 ) -> list[Holding]:
     """`ours` are passed over with all inside them. `released` have a list that we left there."""
-    holdings = list(_kubelet(machine, tree))
+    holdings = list(_kubelet(tree))
     if cgroups.read("/", "cgroup.controllers", tree) is None:
         return holdings
     everyones = affinity(1) - machine.isolated if tree is LIVE else EMPTY

@@ -5,15 +5,18 @@ import re
 import tarfile
 from typing import BinaryIO
 
+from numapin.host import kubelet
 from numapin.host.tree import SNAPSHOT_VERSION, Tree
 
 BOOT_PARAMETERS = ("isolcpus=", "nohz_full=", "irqaffinity=")
 
 
 def _scrubbed(path: str, text: str) -> str:
-    """Without what is private: file names, kernel arguments, and all of a status but the mask."""
+    """Without what is private: file names, kernel arguments, and most of a status or a config."""
     if path == "proc/cmdline":
         return " ".join(word for word in text.split() if word.startswith(BOOT_PARAMETERS))
+    if kubelet.is_config(path):
+        return "\n".join(f"{key}: {value}" for key, value in kubelet.settings_in(text).items())
     if path.endswith("/status"):
         return "\n".join(re.findall(r"(?m)^Cpus_allowed_list:.*", text))
     if path.endswith("/numa_maps"):

@@ -3,21 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from numapin.host import cgroups, irqs, procfs
-from numapin.host.others import kubelet_state, vfio_groups
+from numapin.host.others import vfio_groups
 from numapin.host.tree import Tree
 from numapin.model.config import Thresholds
 from numapin.model.errors import BadInput
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Machine
 from numapin.verify import cpus, memory, quiet, traffic
-from numapin.verify.check import Check, Subject, some
+from numapin.verify.check import SEVERITIES, Check, Finding, Severity, Subject, some
 from numapin.verify.examine import read_mappings
+from numapin.verify.kubelet import KubeletNode
 
-Severity = Literal["error", "warning", "unknown", "note"]
-SEVERITIES: tuple[Severity, ...] = ("error", "warning", "unknown", "note")
 SHARED = r"^/numapin_shared|kubepods.(burstable|besteffort)"
 KINDS = (
     ("pod", r"kubepods"),
@@ -26,14 +25,6 @@ KINDS = (
     ("unit", r"\.(service|scope)$"),
     ("cgroup", ""),
 )
-
-
-class Finding(NamedTuple):
-    severity: Severity
-    subject: str
-    check: str
-    summary: str
-    remedy: str
 
 
 class Pinned(NamedTuple):
@@ -67,16 +58,17 @@ def _list_for(cgroup: str, tree: Tree) -> tuple[str, IdSet]:
     return "", EMPTY
 
 
-def find_pinned(machine: Machine, tree: Tree) -> tuple[list[Pinned], dict[str, IdSet]]:
+def find_pinned(
+    machine: Machine, tree: Tree, node: KubeletNode
+) -> tuple[list[Pinned], dict[str, IdSet]]:
     """What is pinned, and the CPUs that each of the rest may use."""
     everyones = (
         procfs.affinity(1, tree) or cgroups.effective("/", "cpus", tree)
     ) - machine.isolated
-    _, kubelet = kubelet_state(tree, "cpu_manager_state") or ("", {})
-    kubelets_pool = IdSet.parse(str(kubelet.get("defaultCpuSet", "")))
     pinned, free = [], {}
     for cgroup in _owners(tree):
-        name = cgroup.rpartition("/")[2]
+        in_pod = node.containers.get(cgroup)
+        name = in_pod.label if in_pod else cgroup.rpartition("/")[2]
         subject = Subject(name, cgroup, EMPTY, cgroups.effective(cgroup, "mems", tree), True)
         masks = IdSet.union(cpus.thread_masks(subject, tree).values())
         holder, listed = _list_for(cgroup, tree)
@@ -89,7 +81,8 @@ def find_pinned(machine: Machine, tree: Tree) -> tuple[list[Pinned], dict[str, I
         elif masks and not everyones & cgroups.effective(cgroup, "cpus", tree) <= masks:
             subject, by = subject._replace(cpus=masks), "affinity"
         else:
-            free[name] = masks
+            if not name.endswith("(sandbox)"):  # which only ever sleeps
+                free[name] = masks
             continue
         groups = vfio_groups(cgroups.pids(cgroup, tree), tree)
         devices = tuple(
@@ -97,7 +90,7 @@ def find_pinned(machine: Machine, tree: Tree) -> tuple[list[Pinned], dict[str, I
             for d in machine.devices
             if str(d.iommu_group) in groups and not d.is_bridge
         )
-        shared = subject.cpus == kubelets_pool or bool(re.search(SHARED, cgroup))
+        shared = node.is_shared(cgroup) or bool(re.search(SHARED, cgroup))
         kind = next(kind for kind, pattern in KINDS if re.search(pattern, cgroup))
         pinned.append(Pinned(subject._replace(devices=devices, exclusive=not shared), kind, by))
     return pinned, free
@@ -247,8 +240,14 @@ def _quiet_cpus(pinned: Sequence[Pinned], machine: Machine, tree: Tree) -> Itera
         )
 
 
-def audit(machine: Machine, limits: Thresholds, tree: Tree) -> tuple[list[Pinned], list[Finding]]:
-    findings = []
+class Audit(NamedTuple):
+    pinned: list[Pinned]
+    findings: list[Finding]
+    kubelet: dict[str, str | None] | None
+
+
+def audit(machine: Machine, limits: Thresholds, tree: Tree) -> Audit:
+    findings, node = [], KubeletNode(machine, tree)
     if cgroups.read("/", "cgroup.controllers", tree) is None:
         pinned, free = list[Pinned](), dict[str, IdSet]()
         findings.append(
@@ -261,7 +260,8 @@ def audit(machine: Machine, limits: Thresholds, tree: Tree) -> tuple[list[Pinned
             )
         )
     else:
-        pinned, free = find_pinned(machine, tree)
+        pinned, free = find_pinned(machine, tree, node)
+        findings += node.findings({p.subject.cgroup for p in pinned if p.subject.exclusive})
     for found in pinned:
         findings += _one(found, machine, free, limits, tree)
     findings += _inherited_masks(pinned, machine, tree)
@@ -277,4 +277,5 @@ def audit(machine: Machine, limits: Thresholds, tree: Tree) -> tuple[list[Pinned
             text = f"shares {both.named('CPU')} with {second.name}"
             findings.append(Finding("error", first.name, "overlap", text, "give each its own CPUs"))
     findings += _quiet_cpus(pinned, machine, tree)
-    return pinned, sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    return Audit(pinned, findings, node.summary())

@@ -9,6 +9,8 @@ from numapin.model.machine import Device, Machine
 from numapin.model.request import NOTHING
 
 Verdict = Literal["ok", "failed", "not measured"]
+Severity = Literal["error", "warning", "unknown", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "unknown", "note")
 
 
 class Subject(NamedTuple):
@@ -59,6 +61,16 @@ class Check(NamedTuple):
         if self.verdict == "failed":
             return self
         return self._replace(verdict="not measured", summary=reason, remedy=remedy)
+
+
+class Finding(NamedTuple):
+    """An audit's counterpart of a check that is not ok."""
+
+    severity: Severity
+    subject: str
+    check: str
+    summary: str
+    remedy: str
 
 
 def unmeasured(name: str, reason: str, remedy: str = "") -> Check:
