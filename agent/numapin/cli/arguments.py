@@ -1,11 +1,11 @@
 """Options that several commands share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numapin.cli import output
-from numapin.formats.documents import Field, Source
+from numapin.formats.documents import Field, Source, parse_documents, read_text
 from numapin.formats.request import CHOICES, overlay, read_requests
 from numapin.host.tree import LIVE, Tree, open_snapshot
 from numapin.model.config import Config
@@ -20,6 +20,8 @@ SINGLE = (
     ("cpus", "N", "whole CPUs are exclusive; 500m or 1.5 is a quota on the shared pool"),
     ("memory", "SIZE", "such as 4Gi"),
     *((key, "WORD", " | ".join(choices)) for key, choices in CHOICES.items()),
+    ("affinity", "GROUP", "for schedule: on a host that has this group, if any has"),
+    ("anti-affinity", "GROUP", "for schedule: on a host that lacks this group"),
 )
 REPEATED = (
     ("hugepages", "hugepages", "PAGE=SIZE", "such as 1Gi=8Gi"),
@@ -27,8 +29,10 @@ REPEATED = (
     ("device", "devices", "POOL=N", "devices of a pool of the config"),
     ("near", "near", "DEVICE", "align with an interface or PCI address, without taking it"),
     ("option", "options", "NAME", "a kubelet policy option; NAME=false turns one off"),
-    ("spec", "spec", "KEY=VALUE", "a Nova extra spec"),
+    ("spec", "spec", "KEY=VALUE", "a Nova extra spec, such as hw:numa_nodes=2"),
 )
+# What people try first. They are taken only so that the refusal can give the portable form.
+UNPORTABLE = ("node", "nodes", "numa-node", "mems", "cpuset", "cpuset-cpus", "cpuset-mems")
 
 
 def add_from(parser: ArgumentParser) -> None:
@@ -51,6 +55,20 @@ def add_request(parser: ArgumentParser, named: bool = True) -> None:
         group.add_argument(f"--{key}", metavar=value, help=text)
     for flag, key, value, text in REPEATED:
         group.add_argument(f"--{flag}", dest=key, action="append", metavar=value, help=text)
+    for flag in UNPORTABLE:
+        group.add_argument(f"--{flag}", help=SUPPRESS)
+
+
+def add_allocation(parser: ArgumentParser) -> None:
+    text = "what schedule --json printed: assign only inside its providers"
+    parser.add_argument("--allocation", metavar="FILE", help=text)
+
+
+def allocation(args: Namespace) -> Field | None:
+    if args.allocation is None:
+        return None
+    documents = parse_documents(args.allocation, read_text(args.allocation, 64 << 20))
+    return documents[0] if documents else Field(None, Source(args.allocation))
 
 
 def flags(table: dict[str, Any]) -> Field:
@@ -63,7 +81,12 @@ def parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
 
 
 def request_flags(args: Namespace) -> Field:
-    keys = ("name", *(key for key, _, _ in SINGLE), *(key for _, key, _, _ in REPEATED))
+    keys = (
+        "name",
+        *(key for key, _, _ in SINGLE),
+        *(key for _, key, _, _ in REPEATED),
+        *UNPORTABLE,
+    )
     return flags({key: getattr(args, key.replace("-", "_")) for key in keys})
 
 

@@ -1,5 +1,6 @@
 """verify, audit and snapshot."""
 
+import json
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -11,7 +12,8 @@ from numapin.formats import views
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE, Tree
 from numapin.model.config import Config
-from numapin.model.errors import BadInput
+from numapin.model.errors import BadInput, HostCannot
+from numapin.model.hosts import HostState
 from numapin.model.quantity import parse_seconds
 from numapin.plan.inventory import with_overrides
 
@@ -26,7 +28,9 @@ def _create(path: str) -> BinaryIO:
 
 
 def verify_options(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", nargs="?", help="every workload, if left out")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("name", metavar="NAME", nargs="?", help="every workload, if left out")
+    which.add_argument("--domain", help="the workload whose grant this libvirt domain carries")
     parser.add_argument(
         "--for",
         dest="window",
@@ -54,10 +58,13 @@ def _progress(stage: str, seconds: float) -> None:
 
 def verify(args: Namespace) -> int:
     from numapin.usecases.verify import verify as verify_claims
+    from numapin.usecases.vms import find_domain
     from numapin.verify.probes import Probes
 
     seconds = arguments.parsed("--for", args.window, parse_seconds)
     config = arguments.config_or_defaults(args)
+    if args.domain is not None:
+        args.name = find_domain(args.domain).workload
     with closing(Probes()) as probes:
         while True:
             view = verify_claims(
@@ -130,11 +137,21 @@ def snapshot_options(parser: ArgumentParser) -> None:
 
 
 def snapshot(args: Namespace) -> int:
+    from numapin.formats.host_state import IN_SNAPSHOT, state_view
     from numapin.host.recorder import Recorder
+    from numapin.usecases.exports import host_name, live_state
 
     tree, config = arguments.host(args)
     recorder = Recorder(tree)
     _audit(recorder, config)
+    if tree is LIVE:
+        try:
+            state = live_state(arguments.site(args), config)
+        except HostCannot as error:  # the audit's part is still worth having
+            state = HostState(host_name(config), read_machine(tree), config, error=error.message)
+        recorder.add(IN_SNAPSHOT, json.dumps(state_view(state)))
+    else:
+        recorder.read(IN_SNAPSHOT)
     with _create(args.output) as file:
         recorder.save(file)
     output.show({"path": args.output}, args.json, lambda _: [f"saved {args.output}"])

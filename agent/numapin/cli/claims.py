@@ -11,7 +11,9 @@ from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
 from numapin.model.claim import Claim
 from numapin.model.errors import BadInput
+from numapin.model.machine import Machine
 from numapin.model.names import parse_name, parse_unit
+from numapin.model.placement import Placement
 from numapin.usecases import preview, survey
 from numapin.usecases.session import Event, session
 
@@ -28,36 +30,39 @@ def warn(claim: Claim) -> None:
 
 def place_options(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME")
-    parser.epilog = "With nothing to place, reserves the grant for a container to come."
+    parser.epilog = "With nothing to place, reserves the grant for a container or a VM to come."
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--pid", type=int, help="a process, with its descendants")
     target.add_argument("--unit", help="a running systemd unit")
     target.add_argument("--cgroup", metavar="PATH", help="a cgroup, as /proc/PID/cgroup shows it")
     target.add_argument("--container", help="a running container of podman or Docker")
+    target.add_argument("--domain", help="a running libvirt domain that carries NAME's grant")
     arguments.add_request(parser, named=False)
+    arguments.add_allocation(parser)
 
 
 def place(args: Namespace) -> int:
     from numapin.usecases.adopt import adopt
+    from numapin.usecases.exports import inside_allocation
 
     request, site = arguments.one_request(args), arguments.site(args)
     unit = None if args.unit is None else arguments.parsed("--unit", args.unit, parse_unit)
-    if request.is_bare and all(
-        one is None for one in (args.pid, unit, args.cgroup, args.container)
-    ):
-        raise BadInput(
-            "nothing to place", "give a request, and --pid, --unit, --cgroup or --container"
-        )
+    target = {key: getattr(args, key) for key in ("pid", "cgroup", "container", "domain")}
+    if request.is_bare and all(one is None for one in (unit, *target.values())):
+        hint = "give a request, and --pid, --unit, --cgroup, --container or --domain"
+        raise BadInput("nothing to place", hint)
+    answer = arguments.allocation(args)
     with session(site, site.read_config(), tell) as turn:
-        view = adopt(
-            turn, request, pid=args.pid, unit=unit, cgroup=args.cgroup, container=args.container
-        )
+        request = inside_allocation(turn, request, answer) if answer else request
+        view = adopt(turn, request, unit=unit, **target)
     output.show(view, args.json, text.claim)
     return 0
 
 
 def release_options(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("name", metavar="NAME", nargs="?")
+    which.add_argument("--all", action="store_true", help="every workload, as before a removal")
 
 
 def _release_text(view: Json) -> Iterator[str]:
@@ -69,12 +74,13 @@ def _release_text(view: Json) -> Iterator[str]:
 
 
 def release(args: Namespace) -> int:
-    from numapin.usecases.release import release as release_claim
+    from numapin.usecases import release as releasing
 
-    name = arguments.parsed("NAME", args.name, parse_name)
+    name = None if args.all else arguments.parsed("NAME", args.name, parse_name)
     with session(arguments.site(args), arguments.config_or_defaults(args), tell) as turn:
-        view = release_claim(turn, name)
-    output.show(view, args.json, _release_text)
+        view = releasing.release(turn, name) if name else releasing.release_all(turn)
+    views = view.get("workloads", [view])
+    output.show(view, args.json, lambda _: (line for one in views for line in _release_text(one)))
     return 0
 
 
@@ -93,13 +99,31 @@ def status(args: Namespace) -> int:
 
 def env_options(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--format", default="shell", choices=("shell", "dpdk", "podman", "docker"))
+    parser.add_argument(
+        "--format", default="shell", choices=("shell", "dpdk", "podman", "docker", "libvirt")
+    )
+    parser.add_argument("--merge", metavar="FILE", help="libvirt: a domain's XML to put it into")
+
+
+def _domain_xml(args: Namespace, placement: Placement, machine: Machine) -> str:
+    from numapin.enforce.devices import wanted
+    from numapin.formats import libvirt
+    from numapin.formats.documents import read_text
+
+    domain = libvirt.parse_domain(args.merge, read_text(args.merge)) if args.merge else None
+    settings = wanted(placement, arguments.site(args).read_config())
+    return libvirt.domain_xml(placement, machine, settings, domain)
 
 
 def env(args: Namespace) -> int:
     placement = preview.named(survey.standing_claims(arguments.site(args)), args.name)[0].placement
     machine = read_machine(LIVE)
-    if args.format == "shell":
+    if args.format == "libvirt":
+        xml = _domain_xml(args, placement, machine)
+        output.show({"xml": xml}, args.json, lambda _: xml.expandtabs().split("\n"))
+    elif args.merge:
+        raise BadInput("--merge takes a domain's XML", "add --format libvirt")
+    elif args.format == "shell":
         variables = env_formats.environment(placement, machine)
         lines = [f"export {key}={shlex.quote(value)}" for key, value in variables.items()]
         output.show({"environment": variables}, args.json, lambda _: lines)

@@ -20,6 +20,7 @@ from numapin.model.config import Config
 from numapin.model.errors import BadInput, NumapinError
 from numapin.model.idset import EMPTY
 from numapin.usecases.claim import claim
+from numapin.usecases.exports import inside_allocation
 from numapin.usecases.release import reap
 from numapin.usecases.session import session
 from numapin.usecases.site import Site
@@ -39,6 +40,7 @@ FROM_KERNEL = 0x80  # SI_KERNEL
 
 def run_options(parser: ArgumentParser) -> None:
     arguments.add_request(parser)
+    arguments.add_allocation(parser)
     parser.add_argument("command", nargs=REMAINDER, metavar="-- COMMAND", help="and its arguments")
 
 
@@ -115,7 +117,7 @@ def run(args: Namespace) -> int:
     stem = re.sub(r"[^A-Za-z0-9]+", "-", os.path.basename(command[0])).strip("-")[:64] or "run"
     request = arguments.one_request(args, f"{stem}-{os.getpid()}")._replace(unit=None)
     site = arguments.site(args)
-    config = site.read_config()
+    config, answer = site.read_config(), arguments.allocation(args)
     abilities.require_enforcement()
     if not shutil.which(command[0]):
         there = os.path.exists(command[0]) and "/" in command[0]
@@ -130,6 +132,7 @@ def run(args: Namespace) -> int:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with suppress(BrokenPipeError), open(opener, "wb") as pipe:
         with session(site, config, tell) as turn:
+            request = inside_allocation(turn, request, answer) if answer else request
             placed = claim(turn, request, Target("process", (child,))).claim
             variables = environment(placed.placement, turn.machine)
         if args.json:

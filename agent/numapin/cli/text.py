@@ -31,6 +31,13 @@ def placement(view: Json) -> Iterator[str]:
         yield from field("devices", " ".join(view["devices"]))
     for part in view.get("containers", ()):
         yield from field("container", f"{part['name']}: {_cpus(part)}")
+    for index, cell in enumerate(view.get("cells", ())):
+        cpus = [",".join(str(pin["cpu"]) for pin in cell["pins"])]
+        cpus += [f"{cell['shared_cpus']} (shared)"] * bool(cell["shared_cpus"])
+        where = f"on node {cell['node']}, CPUs {' and '.join(filter(None, cpus))}"
+        yield from field(f"cell {index}", f"vCPUs {cell['vcpus']} {where}")
+    if "emulator_cpus" in view:
+        yield from field("emulator", view["emulator_cpus"])
     for warning in view["warnings"]:
         yield from field("warning", warning)
 

@@ -46,6 +46,8 @@ class Cpusets:
         if not placement.exclusive:
             return "none", ()
         shared = f"other processes can still run on {placement.cpus.named('CPU')}"
+        if placement.borrowed:
+            return "none", (f"{shared}: a VM that also uses shared CPUs cannot be a partition",)
         if self.config.partition == "none":
             return "none", (f"{shared}: the config turns partitions off",)
         if cgroups.ancestors(cgroup) and not cgroups.has_remote_partitions():
@@ -57,6 +59,9 @@ class Cpusets:
 
     def wanted(self, placement: Placement, avoid: IdSet, kind: Kind) -> dict[str, str]:
         """Each cgroup file that the placement sets. A shared one keeps off `avoid`."""
+        if kind == "vm":  # libvirt sets the rest, further down; a partition needs this list
+            whole = placement.exclusive and not placement.borrowed
+            return {"cpuset.cpus": str(placement.cpus)} if whole else {}
         settings = {}
         # Without a list of its own a cgroup follows the kernel's shared pool, at no cost to us.
         if placement.mems != self.machine.memory_nodes or placement.exclusive:

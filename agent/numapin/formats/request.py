@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from numapin.formats.documents import Field, fold, read_documents
-from numapin.model.errors import BadInput, likely, quoted
+from numapin.formats.spec import names_host, not_portable, read_spec
+from numapin.model.errors import BadInput, quoted
+from numapin.model.flavor import flavor_of
 from numapin.model.names import parse_name, parse_unit
 from numapin.model.quantity import (
     parse_bytes,
@@ -37,10 +39,13 @@ CHOICES: Mapping[str, tuple[str, ...]] = {
     "cpu-policy": CPU_POLICIES,
 }
 SETTINGS = (*CHOICES, "near", "options", "spec")
-KEYS = ("version", "name", "unit", "cpus", "memory", "hugepages", "vfs", "devices", *SETTINGS)
-HOST_KEYS = {"node", "nodes", "numanode", "numanodes", "mems", "cpuset", "cpusetcpus", "cpulist"}
-PORTABLE = 'say how many CPUs and near what, like cpus = 4 with near = ["ens1f0"]'
-AFFINITY_KEY = "hw:pci_numa_affinity_policy"
+NAMES = {
+    "name": parse_name,
+    "unit": parse_unit,
+    "affinity": parse_name,
+    "anti-affinity": parse_name,
+}
+KEYS = ("version", *NAMES, "cpus", "memory", "hugepages", "vfs", "devices", *SETTINGS)
 
 
 def pairs(field: Field, bare: str | None = None) -> list[tuple[Field, Field]]:
@@ -88,10 +93,7 @@ def _counts(field: Field) -> dict[str, int]:
 
 def _cpus(field: Field) -> int:
     if isinstance(field.value, list) or re.fullmatch(r"\d+(\s*[-,]\s*\d+)+", field.text()):
-        decimal = (
-            "; for a fraction use a point" if re.fullmatch(r"\d+,\d+", str(field.value)) else ""
-        )
-        raise field.error("a request cannot name host CPUs", PORTABLE + decimal)
+        raise not_portable("cpus", field)
     return field.parsed(parse_millicpus)
 
 
@@ -106,10 +108,8 @@ def read_settings(table: Mapping[str, Field]) -> dict[str, Any]:
         found["near"] = tuple(dict.fromkeys(word.text() for word in table["near"].words()))
     if "options" in table:
         found["options"] = read_options(table["options"])
-    for key, value in pairs(table["spec"]) if "spec" in table else ():
-        if fold(key.text()) != fold(AFFINITY_KEY):
-            raise key.error(f"unknown key {quoted(key.text())}", likely("", [AFFINITY_KEY]))
-        found["admit_unknown_locality"] = value.choice(("required", "legacy")) == "legacy"
+    if "spec" in table:
+        found["spec"] = read_spec(table["spec"])
     return found
 
 
@@ -139,8 +139,8 @@ def overlay(request: Request, document: Field) -> Request:
     for key, field in document.entries().items():
         if field.value is None and fold(key) in ("cpus", "memory"):
             raise field.error("has no value", "give one, or remove the key")
-        if fold(key) in HOST_KEYS:
-            raise field.error("a request cannot name host CPUs or nodes", PORTABLE)
+        if names_host(key):
+            raise not_portable(key, field)
     table = document.table(KEYS)
     if "version" in table:
         table["version"].check_version(VERSION)
@@ -148,12 +148,16 @@ def overlay(request: Request, document: Field) -> Request:
     if amounts and request.containers:
         raise document.error("amounts cannot be laid over a pod", "change them in the manifest")
     changes = {**amounts, **read_settings(table)}
-    if "options" in changes:
-        changes["options"] = {**request.options, **changes["options"]}
-    for key, parse in (("name", parse_name), ("unit", parse_unit)):
-        if key in table:
-            changes[key] = table[key].parsed(parse)
+    for key in changes.keys() & {"options", "spec"}:
+        changes[key] = {**getattr(request, key), **changes[key]}
+    for key in NAMES.keys() & table.keys():
+        changes[key.replace("-", "_")] = table[key].parsed(NAMES[key])
     request = request._replace(**changes)
+    if request.is_guest and request.millicpus:  # without CPUs, flags may yet complete it
+        try:
+            flavor_of(request)
+        except BadInput as error:
+            raise table.get("spec", document).error(error.message, error.hint) from None
     if request.containers:
         return request
     qos, reason = _qos(request)

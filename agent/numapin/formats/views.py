@@ -6,7 +6,7 @@ from typing import Any
 from numapin.model.claim import Claim
 from numapin.model.idset import IdSet
 from numapin.model.machine import Device, Machine
-from numapin.model.placement import Placement, Refusal
+from numapin.model.placement import Cell, Placement, Refusal
 from numapin.model.request import Request
 
 Json = dict[str, Any]
@@ -58,6 +58,17 @@ def topology(machine: Machine, states: Mapping[str, Mapping[str, Any]]) -> Json:
     }
 
 
+def _cell(cell: Cell, exclusive: IdSet) -> Json:
+    return {
+        "node": cell.node,
+        "vcpus": str(cell.vcpus),
+        "pins": [{"vcpu": vcpu, "cpu": cpu} for vcpu, cpu in cell.pins],
+        "shared_cpus": str(cell.shared - exclusive),
+        "page_bytes": cell.page_bytes,
+        "size_bytes": cell.size_bytes,
+    }
+
+
 def placement(granted: Placement, exclusive: IdSet) -> Json:
     """`exclusive` is every exclusive CPU, which a shared workload's own list leaves out."""
     view = {
@@ -75,6 +86,10 @@ def placement(granted: Placement, exclusive: IdSet) -> Json:
     }
     if granted.containers:
         view["containers"] = [placement(part, exclusive) for part in granted.containers]
+    if granted.cells:
+        others = exclusive - granted.cpus if granted.exclusive else exclusive
+        view["cells"] = [_cell(cell, others) for cell in granted.cells]
+        view["emulator_cpus"] = str(granted.emulator - others)
     return view
 
 

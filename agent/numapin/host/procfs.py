@@ -28,6 +28,7 @@ class Mapping(NamedTuple):
     kind: str
     page_bytes: int
     bytes_by_node: dict[int, int]
+    policy: str = "default"
 
     @property
     def is_data(self) -> bool:
@@ -65,7 +66,7 @@ def mappings(pid: int, tree: Tree = LIVE) -> list[Mapping] | None:
         return None
     found = []
     for line in text.splitlines():
-        if " N" not in line:
+        if " N" not in line and " bind" not in line:
             continue
         start, *words = line.split()
         values = dict(word.partition("=")[::2] for word in words)
@@ -80,7 +81,7 @@ def mappings(pid: int, tree: Tree = LIVE) -> list[Mapping] | None:
         own = not path or path.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"))
         copied = int(values.get("anon") or 0) * page >= 0.99 * sum(nodes.values())
         kind = "huge" if "huge" in values else "anonymous" if own or copied else "file"
-        found.append(Mapping(int(start, 16), kind, page, nodes))
+        found.append(Mapping(int(start, 16), kind, page, nodes, words[0]))
     return found
 
 

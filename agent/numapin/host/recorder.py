@@ -38,6 +38,9 @@ class Recorder:
             self._files[path] = None if text is None else _scrubbed(path, text)
         return self._files[path]
 
+    def add(self, path: str, text: str) -> None:
+        self._files[path] = text
+
     def names(self, path: str) -> list[str]:
         names = self._tree.names(path)
         self._listed.update(f"{path}/{name}" for name in names)

@@ -7,7 +7,7 @@ from typing import Any
 
 from numapin.model.claim import Claim
 from numapin.model.idset import IdSet
-from numapin.model.placement import DeviceGrant, MemoryGrant, Placement
+from numapin.model.placement import Cell, DeviceGrant, MemoryGrant, Placement
 from numapin.model.request import Request
 
 VERSION = 1
@@ -37,6 +37,14 @@ def _request(data: dict[str, Any]) -> Request:
     )
 
 
+def _cell(data: dict[str, Any]) -> Cell:
+    return Cell(**data)._replace(
+        vcpus=IdSet.parse(data["vcpus"]),
+        pins=tuple((vcpu, cpu) for vcpu, cpu in data["pins"]),
+        shared=IdSet.parse(data["shared"]),
+    )
+
+
 def _placement(data: dict[str, Any]) -> Placement:
     return Placement(**_tuples(data))._replace(
         cpus=IdSet.parse(data["cpus"]),
@@ -44,6 +52,8 @@ def _placement(data: dict[str, Any]) -> Placement:
         memory=tuple(MemoryGrant(**grant) for grant in data.get("memory", ())),
         devices=tuple(DeviceGrant(**grant) for grant in data.get("devices", ())),
         containers=tuple(map(_placement, data.get("containers", ()))),
+        cells=tuple(map(_cell, data.get("cells", ()))),
+        emulator=IdSet.parse(data.get("emulator", "")),
     )
 
 

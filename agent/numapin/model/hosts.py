@@ -14,4 +14,5 @@ class HostState(NamedTuple):
     machine: Machine
     config: Config
     holdings: tuple[Holding, ...] = ()
-    groups: Mapping[str, str] = NOTHING  # by workload
+    groups: Mapping[str, tuple[str, ...]] = NOTHING  # the workloads here, by affinity group
+    error: str = ""  # why its holdings could not be read

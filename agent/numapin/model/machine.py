@@ -80,6 +80,21 @@ class Machine(_Hardware):
         return {node.id: index for index, node in enumerate(self.nodes)}
 
     @cached_property
+    def cores_by_position(self) -> tuple[list[Core], ...]:
+        cores: dict[int | None, list[Core]] = {}
+        for core in self.cores:
+            cores.setdefault(core.node, []).append(core)
+        return tuple(cores.get(node.id, []) for node in self.nodes)
+
+    @cached_property
+    def is_uniform(self) -> tuple[bool, ...]:
+        """For each node: its cores are alike, and share one cache."""
+        return tuple(
+            len({(len(core.cpus), core.l3, core.kind) for core in cores}) == 1
+            for cores in self.cores_by_position
+        )
+
+    @cached_property
     def by_address(self) -> Mapping[str, Device]:
         return {device.pci_address: device for device in self.devices}
 

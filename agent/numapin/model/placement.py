@@ -33,6 +33,20 @@ class Holding(NamedTuple):
     sharable: bool = False  # its CPUs are a confinement of the host, not someone's own
 
 
+class Cell(NamedTuple):
+    """One of a guest's own NUMA nodes, on the host's."""
+
+    node: int
+    vcpus: IdSet
+    pins: tuple[tuple[int, int], ...]  # each dedicated vCPU, and its host CPU
+    shared: IdSet  # where its other vCPUs may run
+    page_bytes: int
+    size_bytes: int
+
+    def cpus_of(self, vcpu: int) -> IdSet:
+        return IdSet.of(cpu for own, cpu in self.pins if own == vcpu) or self.shared
+
+
 class Placement(NamedTuple):
     name: str
     exclusive: bool
@@ -47,14 +61,25 @@ class Placement(NamedTuple):
     weight: int = 0
     notes: tuple[str, ...] = ()
     containers: tuple[Placement, ...] = ()
+    cells: tuple[Cell, ...] = ()
+    emulator: IdSet = EMPTY  # with cells: where a VM's other threads may run
+
+    @property
+    def borrowed(self) -> IdSet:
+        """Shared CPUs that a guest uses beside its own `cpus`."""
+        return IdSet.union((self.emulator, *(cell.shared for cell in self.cells))) - self.cpus
 
     def holding(self) -> Holding:
+        shares = [part.cpus for part in self.containers or (self,) if not part.exclusive]
+        if self.cells:
+            shares = [cell.shared for cell in self.cells if cell.shared]
+            shares += [self.emulator] if self.emulator.mask & ~self.cpus.mask else []
         return Holding(
             self.name,
             self.cpus if self.exclusive else EMPTY,
             tuple(device.pci_address for device in self.devices),
             self.memory,
-            tuple(part.cpus for part in self.containers or (self,) if not part.exclusive),
+            tuple(shares),
         )
 
 

@@ -29,6 +29,8 @@ STRICT_RESERVATION = "strict-cpu-reservation"
 CLOSEST = "prefer-closest-numa-nodes"
 OPTIONS = (FULL_CORES, ACROSS_NODES, ACROSS_CORES, BY_SOCKET, BY_L3, STRICT_RESERVATION, CLOSEST)
 
+PCI_POLICY = "hw:pci_numa_affinity_policy"
+
 NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
@@ -49,7 +51,9 @@ class Request(NamedTuple):
     scope: Scope | None = None
     cpu_policy: CpuPolicy | None = None
     options: Mapping[str, bool] = NOTHING
-    admit_unknown_locality: bool = False
+    spec: Mapping[str, str] = NOTHING  # Nova's keys, as formats/spec.py spells them
+    affinity: str | None = None  # these two name groups, and only a scheduler reads them
+    anti_affinity: str | None = None
     qos: Qos = "Guaranteed"
     qos_reason: str = ""
     containers: tuple[Request, ...] = ()  # a pod's, in the order in which they start
@@ -57,6 +61,15 @@ class Request(NamedTuple):
     unit: str | None = None
     given: tuple[str, ...] = ()  # PCI addresses of devices that another manager has handed it
     within: tuple[int, ...] = ()  # the nodes that its pod, or a scheduler, has chosen
+    among: tuple[str, ...] = ()  # the devices that a scheduler has chosen from
+
+    @property
+    def is_guest(self) -> bool:
+        """It is placed cell by cell. What a plain request can honour does not make it so."""
+        return any(
+            value not in ("required", "legacy") if key == PCI_POLICY else key.startswith("hw:")
+            for key, value in self.spec.items()
+        )
 
     @property
     def is_tied(self) -> bool:

@@ -16,7 +16,6 @@ from numapin.model.request import (
 )
 from numapin.plan.core import Amount, Fit, Hint, fit, merge
 from numapin.plan.cpus import free_slots, is_ideal
-from numapin.plan.inventory import Stock
 from numapin.plan.supply import Demand, Supply, Terms, least_width
 
 # A node's penalty: not where the workload was before, then devices to spare, then CPUs that
@@ -187,22 +186,14 @@ class Aligner:
         inside = _masked(resources, [socket_of.get(node) in chosen for node in self.ids])
         return self._fit(inside, "best-effort")._replace(preferred=coarse.preferred)
 
-    def _allowed(self, stock: Stock) -> Iterator[Stock]:
-        assert stock.pool
-        for nodes in stock.pool.node_sets:
-            on_them = (d for d in stock.devices if d.node is not None and d.node in nodes)
-            yield stock._replace(devices=tuple(on_them))
-        for group in stock.pool.groups:
-            listed = [self.machine.find_device(name) for name in group]
-            yield stock._replace(devices=tuple(d for d in stock.devices if d in listed))
-
     def _hints(self, demands: list[Demand], at: int) -> dict[Hint, Demand]:
         """One hint for each allowed group around which the rest of the request fits."""
         whole = demands[at]
         assert whole.stock
         count = whole.amount.request
         groups = [
-            self.supply.device_demand(s, count, self.terms) for s in self._allowed(whole.stock)
+            self.supply.device_demand(s, count, self.terms)
+            for s in whole.stock.allowed(self.machine)
         ]
         least = min(least_width(group.amount.capacity, count) for group in groups)
         hints: dict[Hint, Demand] = {}

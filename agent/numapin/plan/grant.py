@@ -35,10 +35,17 @@ def choose_cpus(machine: Machine, tiers: Sequence[IdSet], count: int, terms: Ter
     )
 
 
+def whole_groups(groups: Sequence[list[Device]], count: int) -> list[Device]:
+    """Exactly `count` devices if any IOMMU groups make that, else a few more, else none."""
+    for total in range(count, sum(map(len, groups)) + 1):
+        if chosen := exact_sum(groups, len, total):
+            return [device for group in chosen for device in group]
+    return []
+
+
 def _choose_devices(
     supply: Supply, demand: Demand, count: int, nodes: IdSet, taken: set[str], before: Holding
 ) -> list[Device]:
-    """Whole IOMMU groups: exactly `count` devices if any groups make that, else a few more."""
     assert demand.stock
     machine, groups = supply.machine, dict[str, list[Device]]()
     for device in supply.free_devices(demand.stock.devices):
@@ -53,10 +60,8 @@ def _choose_devices(
         beside = 0 if home is None else per_node[machine.position[home]]
         return home is None, -min(beside, count), group[0].pci_address not in before.devices
 
-    ordered = sorted(groups.values(), key=order)
-    for total in range(count, sum(map(len, ordered)) + 1):
-        if chosen := exact_sum(ordered, len, total):
-            return [device for group in chosen for device in group]
+    if chosen := whole_groups(sorted(groups.values(), key=order), count):
+        return chosen
     raise Unfit(f"{demand.label} shares its free devices with another pool of this request")
 
 
@@ -75,9 +80,10 @@ def split_memory(supply: Supply, demand: Demand, tiers: Sequence[IdSet]) -> list
     return sorted(grants)
 
 
-def _remarks(machine: Machine, placement: Placement, anchors: Sequence[Device]) -> list[str]:
+def remarks(machine: Machine, placement: Placement, anchors: Sequence[Device]) -> list[str]:
     """Everything about the grant that is remote, unknown or otherwise worth a warning."""
-    cpu_nodes, local = machine.nodes_of(placement.cpus), machine.local_memory(placement.cpus)
+    cpus = IdSet.union((placement.cpus, *(cell.shared for cell in placement.cells)))
+    cpu_nodes, local = machine.nodes_of(cpus), machine.local_memory(cpus)
     remote = f"remote from the CPUs on {cpu_nodes.named('node')}"
     notes = [
         f"{format_bytes(size)} of {f'{format_bytes(page)} hugepages' if page else 'memory'} "
@@ -93,7 +99,7 @@ def _remarks(machine: Machine, placement: Placement, anchors: Sequence[Device]) 
     if placement.exclusive:
         if len({core.kind for core in machine.cores if core.cpus & placement.cpus}) > 1:
             notes.append("the CPUs are of mixed kinds, some slower than others")
-        if placement.cpus & machine.isolated and len(placement.cpus) > 1:
+        if placement.cpus & machine.isolated and len(placement.cpus) > 1 and not placement.cells:
             notes.append("these CPUs are isolated at boot: the workload must pin its own threads")
     if not placement.optimal:
         notes.append("the search stopped at its step bound; a closer placement may exist")
@@ -166,5 +172,5 @@ def grant(
         preferred=found.fit.preferred and None not in homes,
         optimal=found.fit.optimal,
     )
-    notes += _remarks(machine, placement, anchors)
+    notes += remarks(machine, placement, anchors)
     return with_quota(placement, request)._replace(notes=tuple(notes))

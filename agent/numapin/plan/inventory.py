@@ -1,6 +1,6 @@
 """What a machine has to give under a config, before anything is held."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from numapin.model.config import Config, Pool
@@ -23,6 +23,18 @@ class Stock(NamedTuple):
     @property
     def constrained(self) -> bool:
         return bool(self.pool and (self.pool.node_sets or self.pool.groups))
+
+    def allowed(self, machine: Machine) -> Iterator["Stock"]:
+        """Each part that one request may be served from."""
+        if not self.pool or not self.constrained:
+            yield self
+            return
+        for nodes in self.pool.node_sets:
+            on_them = (d for d in self.devices if d.node is not None and d.node in nodes)
+            yield self._replace(devices=tuple(on_them))
+        for group in self.pool.groups:
+            listed = [machine.find_device(name) for name in group]
+            yield self._replace(devices=tuple(d for d in self.devices if d in listed))
 
 
 def members(machine: Machine, pool: Pool) -> tuple[Device, ...]:
@@ -91,6 +103,8 @@ class Inventory:
             pool.name: Stock(pool.name, "device", members(machine, pool), pool)
             for pool in config.pools
         }
+        pooled = {device.pci_address for stock in self.stocks.values() for device in stock.devices}
+        self.pooled_devices = [d for d in machine.devices if d.pf or d.pci_address in pooled]
 
     def _reserved_cpus(self) -> IdSet:
         """Unless the config names online CPUs: whole cores first, from the lowest CPU up."""

@@ -9,7 +9,8 @@ from numapin.model.machine import Machine
 from numapin.model.placement import Holding, MemoryGrant, Placement, Refusal
 from numapin.model.request import NOTHING, STRICT_RESERVATION, Request
 from numapin.plan.inventory import Inventory
-from numapin.plan.single import NOWHERE, Miss, place_single
+from numapin.plan.single import NOWHERE, place_single
+from numapin.plan.supply import Miss
 
 
 class Plan(NamedTuple):
@@ -41,7 +42,7 @@ class Planner:
     def _place(
         self, request: Request, holdings: Sequence[Holding], before: Holding
     ) -> Placement | Miss:
-        if request.containers:
+        if request.containers and not request.is_guest:
             from numapin.plan.pods import place_pod
 
             return place_pod(self.inventory, request, holdings)
@@ -55,7 +56,11 @@ class Planner:
         return outcome if isinstance(outcome, Placement) else None
 
     def place(
-        self, request: Request, holdings: Sequence[Holding], before: Holding = NOWHERE
+        self,
+        request: Request,
+        holdings: Sequence[Holding],
+        before: Holding = NOWHERE,
+        advise: bool = True,
     ) -> Placement | Refusal:
         if self._over_cap():
             count = len(self.machine.nodes)
@@ -77,7 +82,7 @@ class Planner:
             where + refusal.reason(outcome, lacking),
             outcome.proven,
             lacking,
-            suggest.suggestions(outcome, request, holdings, self.attempt),
+            suggest.suggestions(outcome, request, holdings, self.attempt) if advise else (),
         )
 
     def shared_cpus(self, exclusive: IdSet) -> IdSet:

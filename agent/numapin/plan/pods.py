@@ -8,8 +8,8 @@ from numapin.model.placement import Holding, MemoryGrant, Placement
 from numapin.model.request import Request
 from numapin.plan.grant import Unfit, choose_cpus, cpu_weight, with_quota
 from numapin.plan.inventory import Inventory
-from numapin.plan.single import Miss, place_single
-from numapin.plan.supply import Supply, terms_for
+from numapin.plan.single import place_single
+from numapin.plan.supply import Miss, Supply, terms_for
 
 K = TypeVar("K")
 

@@ -3,8 +3,7 @@
 from numapin.model.placement import Shortage
 from numapin.model.quantity import counted, format_bytes
 from numapin.model.request import FULL_CORES
-from numapin.plan.single import Miss
-from numapin.plan.supply import Demand, Supply, least_width
+from numapin.plan.supply import Demand, Miss, Supply, least_width
 
 NODES_IN_REASON = 3
 

@@ -1,7 +1,6 @@
-"""Places one set of amounts: a plain workload, a container, or a pod taken as a whole."""
+"""Places one set of amounts: a plain workload, a guest, a container, or a pod taken as a whole."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Holding, Placement
@@ -10,20 +9,9 @@ from numapin.plan.align import Aligner, Alignment, rank
 from numapin.plan.core import Fit
 from numapin.plan.grant import Unfit, grant
 from numapin.plan.inventory import Inventory
-from numapin.plan.supply import Demand, Supply, Terms, terms_for
+from numapin.plan.supply import Miss, Supply, Terms, terms_for
 
 NOWHERE = Holding("")
-
-
-class Miss(NamedTuple):
-    """A failed attempt, with what it takes to explain it."""
-
-    request: Request
-    terms: Terms
-    supply: Supply
-    demands: Sequence[Demand]
-    proven: bool = True
-    cause: str = ""  # where the amounts alone do not tell
 
 
 def _unaligned(supply: Supply, request: Request, terms: Terms, pool: IdSet) -> Alignment:
@@ -34,6 +22,10 @@ def _unaligned(supply: Supply, request: Request, terms: Terms, pool: IdSet) -> A
 
 
 def _attempt(supply: Supply, request: Request, terms: Terms, before: Holding) -> Placement | Miss:
+    if request.spec and request.is_guest:
+        from numapin.plan.cells import place_guest
+
+        return place_guest(supply, request, terms, before)
     options = []
     for pool in supply.cpu_pools(terms):
         if terms.floats:
@@ -68,7 +60,7 @@ def place_single(
     """`before` holds the CPUs and devices to take again, where that costs no alignment."""
     terms = terms_for(request, inventory.config)
     while True:
-        supply = Supply(inventory, holdings, request.within)
+        supply = Supply(inventory, holdings, request.within, request.among)
         outcome = _attempt(supply, request, terms, before)
         taken = outcome.cpus if isinstance(outcome, Placement) and outcome.exclusive else EMPTY
         if not (starved := _starved(supply, taken)):

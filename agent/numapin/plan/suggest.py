@@ -1,14 +1,16 @@
 """The smallest changes that would make a refused request fit. Each is tried before it is said."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate
 
+from numapin.model import flavor
+from numapin.model.errors import BadInput
 from numapin.model.placement import Holding, Placement
 from numapin.model.quantity import MI, exact_bytes
-from numapin.model.request import FULL_CORES, POLICIES, Request
+from numapin.model.request import FULL_CORES, PCI_POLICY, POLICIES, Request
 from numapin.plan.refusal import spoken
-from numapin.plan.single import Miss
-from numapin.plan.supply import Demand
+from numapin.plan.supply import Demand, Miss
 
 MAX_TRIES = 24  # for each kind of change
 
@@ -88,7 +90,8 @@ def _relax(
             yield f"allow part of a core: --option {FULL_CORES}=false"
     if terms.rule == "kubelet" and attempt(request._replace(rule="nested"), holdings):
         yield "let the node sets nest: --rule nested"
-    if not terms.admit_unknown and attempt(request._replace(admit_unknown_locality=True), holdings):
+    legacy = request._replace(spec={**request.spec, PCI_POLICY: "legacy"})
+    if not terms.admit_unknown and attempt(legacy, holdings):
         yield (
             "give the device's node in a pool of the config, or accept not knowing: "
             "--spec hw:pci_numa_affinity_policy=legacy"
@@ -99,6 +102,25 @@ def _relax(
         if attempt(request._replace(policy=policy), holdings):
             yield f"relax the policy: --policy {policy}"
             break
+
+
+def _other_specs(miss: Miss, attempt: Attempt) -> Iterator[str]:
+    """For a guest: one key at a time, with the values that give up least first."""
+    request, spec = miss.request, miss.request.spec
+    cells, nodes = int(spec.get(flavor.NODES, 1)), len(miss.supply.machine.nodes)
+    counts = sorted(range(1, min(nodes, flavor.MAX_CELLS) + 1), key=lambda n: abs(n - cells))
+    for key, values in (
+        (flavor.NODES, map(str, counts[:MAX_TRIES])),
+        (PCI_POLICY, ("socket", "legacy", "preferred") if request.is_tied else ()),
+        (flavor.THREAD_POLICY, ("prefer",) if flavor.THREAD_POLICY in spec else ()),
+        (flavor.EMULATOR_POLICY, ("share",) if flavor.EMULATOR_POLICY in spec else ()),
+        (flavor.PAGE_SIZE, ("large", "any")),
+    ):
+        for value in values:
+            with suppress(BadInput):
+                if attempt(request._replace(spec={**spec, key: value}), miss.supply.holdings):
+                    yield f"ask for --spec {key}={value}"
+                    break
 
 
 def _as_request(holding: Holding) -> Request | None:
@@ -139,6 +161,8 @@ def suggestions(
     miss: Miss, request: Request, holdings: Sequence[Holding], attempt: Attempt
 ) -> tuple[str, ...]:
     """`miss` is about `request` itself, or about the container of it that did not fit."""
+    if request.is_guest:
+        return (*_other_specs(miss, attempt), *_move_one(miss, request, holdings, attempt))
     container = miss.request.name != request.name
     less = _ask_for_less(miss, attempt)
     return (

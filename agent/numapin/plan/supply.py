@@ -1,6 +1,6 @@
 """What is still free, and a request's needs set against it node by node."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from numapin.model.config import Config
@@ -8,7 +8,7 @@ from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device
 from numapin.model.placement import ORDINARY, Holding
 from numapin.model.quantity import format_bytes
-from numapin.model.request import STRICT_RESERVATION, Policy, Request, Rule, Strategy
+from numapin.model.request import PCI_POLICY, STRICT_RESERVATION, Policy, Request, Rule, Strategy
 from numapin.plan.core import Amount
 from numapin.plan.cpus import free_slots
 from numapin.plan.inventory import Inventory, Stock
@@ -42,7 +42,7 @@ def terms_for(request: Request, config: Config) -> Terms:
         strategy=request.strategy or config.strategy,
         options=frozenset(name for name, on in options.items() if on),
         exclusive=exclusive,
-        admit_unknown=request.admit_unknown_locality or policy in ("none", "best-effort"),
+        admit_unknown=request.spec.get(PCI_POLICY) == "legacy" or policy in ("none", "best-effort"),
         floats=not (exclusive or confined),
     )
 
@@ -69,9 +69,13 @@ def least_width(capacity: Sequence[int], request: int) -> int:
 
 class Supply:
     def __init__(
-        self, inventory: Inventory, holdings: Sequence[Holding], within: Collection[int] = ()
+        self,
+        inventory: Inventory,
+        holdings: Sequence[Holding],
+        within: Collection[int] = (),
+        among: Collection[str] = (),
     ) -> None:
-        """With `within`, nothing on any other node is free."""
+        """With `within`, nothing on any other node is free. With `among`, no other device is."""
         self.inventory, self.machine, self.holdings = inventory, inventory.machine, holdings
         self.held_cpus = IdSet.union(holding.cpus for holding in holdings)
         self.unshared = IdSet.union(holding.cpus for holding in holdings if not holding.sharable)
@@ -83,14 +87,21 @@ class Supply:
         self.outside = EMPTY
         if within:
             self._keep_to(within)
+        if within or among:
+            self.held_devices |= {
+                device.pci_address
+                for device in self.machine.devices
+                if (
+                    all(mate.pci_address not in among for mate in inventory.iommu_group(device))
+                    if among
+                    else self.machine.home_of(device) not in (None, *within)
+                )
+            }
 
     def _keep_to(self, nodes: Collection[int]) -> None:
         machine = self.machine
         self.outside = machine.cpus - machine.cpus_of(IdSet.of(nodes))
         self.held_cpus |= self.outside
-        self.held_devices |= {
-            d.pci_address for d in machine.devices if machine.home_of(d) not in (None, *nodes)
-        }
         for amounts in self.memory.values():
             amounts[:] = (a * (n.id in nodes) for a, n in zip(amounts, machine.nodes, strict=True))
 
@@ -120,7 +131,7 @@ class Supply:
         count = max(-(-request.millicpus // 1000), 1)
         return Demand("cpus", "cpus", Amount(capacity, self.per_node(free), count))
 
-    def memory_demands(self, request: Request) -> list[Demand]:
+    def memory_demands(self, ordinary: int, hugepages: Mapping[int, int]) -> list[Demand]:
         none = [0] * len(self.machine.nodes)
         return [
             Demand(
@@ -129,10 +140,7 @@ class Supply:
                 Amount(self.inventory.memory.get(size, none), self.memory.get(size, none), amount),
                 size,
             )
-            for size, amount in (
-                (ORDINARY, request.memory_bytes),
-                *sorted(request.hugepages.items()),
-            )
+            for size, amount in ((ORDINARY, ordinary), *sorted(hugepages.items()))
             if amount
         ]
 
@@ -176,14 +184,27 @@ class Supply:
         demand = Demand("near", stock.name, Amount(here, here, sum(here)), stock=stock)
         return [demand] if any(here) else []
 
-    def demands(self, request: Request, terms: Terms, cpu_pool: IdSet) -> list[Demand]:
+    def device_demands(self, request: Request, terms: Terms) -> list[Demand]:
         return [
-            self.cpu_demand(request, terms, cpu_pool),
-            *self.memory_demands(request),
-            *(
-                self.device_demand(s, count, terms)
-                for s, count in self.inventory.stocks_for(request)
-            ),
+            *(self.device_demand(s, n, terms) for s, n in self.inventory.stocks_for(request)),
             *(self.near_demand(self.inventory.anchor(name), terms) for name in request.near),
             *self.given_demands(request),
         ]
+
+    def demands(self, request: Request, terms: Terms, cpu_pool: IdSet) -> list[Demand]:
+        return [
+            self.cpu_demand(request, terms, cpu_pool),
+            *self.memory_demands(request.memory_bytes, request.hugepages),
+            *self.device_demands(request, terms),
+        ]
+
+
+class Miss(NamedTuple):
+    """A failed attempt, with what it takes to explain it."""
+
+    request: Request
+    terms: Terms
+    supply: Supply
+    demands: Sequence[Demand]
+    proven: bool = True
+    cause: str = ""  # where the amounts alone do not tell

@@ -4,13 +4,14 @@ import os
 import time
 from collections.abc import Callable
 
-from numapin.host import cgroups
+from numapin.host import cgroups, libvirt
 from numapin.ledger.mirror import Mirror
 from numapin.service import events
 from numapin.usecases.site import Site
 
 FOLDER_CHANGES = events.CLOSE_WRITE | events.MOVED | events.DELETE
 PARENT_CHANGES = events.CREATE | events.DELETE | events.MODIFY
+DOMAIN_LEVELS = ("/run", "/run/libvirt", f"/{libvirt.STATUS}")
 MOUNT = f"/{cgroups.ROOT}"
 
 
@@ -53,6 +54,8 @@ class Watches:
         if claim and claim.kind == "pod" and claim.keep:
             self._pods.add(claim.keep)
             self._inotify.watch(os.path.dirname(claim.keep), PARENT_CHANGES)
+        if claim and claim.kind == "vm":
+            self._follow_domains()
         if cgroup:
             self._folders[name] = folder = MOUNT + cgroup
             self._names[folder] = name
@@ -62,6 +65,11 @@ class Watches:
             # A restarted unit gets a new cgroup under the old name.
             self._inotify.watch(os.path.dirname(folder), PARENT_CHANGES)
         return cgroup
+
+    def _follow_domains(self) -> None:
+        """libvirt makes its folders only when it first starts, so each level is watched."""
+        for folder in DOMAIN_LEVELS:
+            self._inotify.watch(folder, events.CREATE | events.MOVED)
 
     def rest(self, name: str, seconds: float) -> None:
         """A repair that failed has made events of its own, which must not set off the next."""
@@ -75,6 +83,10 @@ class Watches:
         for path, entry in self._inotify.read():
             if path is None or path == self._site.workloads_dir:
                 everything = True
+            elif path in DOMAIN_LEVELS:
+                if f"{path}/{entry}" in DOMAIN_LEVELS:
+                    self._follow_domains()
+                everything |= path == DOMAIN_LEVELS[-1] and entry.endswith(".xml")
             elif path in self._bundles:
                 self._bundles.remove(path)
                 self._inotify.forget(path)

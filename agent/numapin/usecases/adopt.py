@@ -6,7 +6,8 @@ from numapin.host import cgroups, procfs
 from numapin.model.claim import Claim
 from numapin.model.quantity import format_bytes
 from numapin.model.request import Request
-from numapin.usecases import containers, settle, targets
+from numapin.usecases import containers, settle, targets, vms
+from numapin.usecases.ahead import reserve
 from numapin.usecases.claim import claim
 from numapin.usecases.session import Session
 from numapin.usecases.survey import exclusive_cpus
@@ -26,8 +27,9 @@ def adopt(
     unit: str | None = None,
     cgroup: str | None = None,
     container: str | None = None,
+    domain: str | None = None,
 ) -> views.Json:
-    """Takes one of `pid`, `unit`, `cgroup` and `container`. With none, it only reserves."""
+    """Takes one of its keywords. With none, it only reserves."""
     if pid is not None:
         placed, changed = claim(session, request._replace(unit=None), targets.of_pid(session, pid))
     elif unit is not None:
@@ -35,10 +37,16 @@ def adopt(
     elif cgroup is not None:
         target = targets.of_cgroup(session, cgroup)
         placed, changed = claim(session, request._replace(unit=target.unit), target)
+    elif container is not None:
+        placed, changed = containers.adopt_container(
+            session, request._replace(unit=None), container
+        )
+    elif domain is not None:
+        placed, changed = vms.adopt_domain(session, request._replace(unit=None), domain)
     else:
-        placed, changed = containers.without_hooks(session, request._replace(unit=None), container)
+        placed, changed = reserve(session, request._replace(unit=None))
     view = views.claim(placed, exclusive_cpus(settle.claims_in_force(session)))
-    if changed:
+    if changed and placed.kind != "vm":  # each cell's memory has a node of its own
         move_memory(placed)
     pids = cgroups.pids(placed.cgroup) if placed.cgroup else []
     resident = procfs.residency(m for one in pids for m in procfs.mappings(one) or ())

@@ -5,7 +5,9 @@ import os
 from numapin.model.claim import Claim, Kind, Target
 from numapin.model.errors import Refused
 from numapin.model.request import Request
+from numapin.usecases import settle
 from numapin.usecases.claim import Claimed, set_aside
+from numapin.usecases.release import let_go
 from numapin.usecases.session import Session
 
 
@@ -23,5 +25,14 @@ def reservation(session: Session, request: Request, kind: Kind) -> Claim | None:
     return earlier
 
 
-def reserve(session: Session, request: Request, kind: Kind) -> Claimed:
-    return Claimed(set_aside(session, request, Target(kind, keep=_keep(session))), True)
+def reserve(session: Session, request: Request) -> Claimed:
+    kind: Kind = "vm" if request.is_guest else "container"
+    if earlier := reservation(session, request, kind):
+        return Claimed(earlier, False)
+    held = set_aside(session, request, Target(kind, keep=_keep(session)))
+    if kind == "vm":  # QEMU takes its pages before we hear of its start
+        in_force = settle.claims_in_force(session)
+        if failure := settle.hugepage_pools(session, in_force, starting_vm=held.name):
+            let_go(session, held, keep=False)
+            raise failure
+    return Claimed(held, True)

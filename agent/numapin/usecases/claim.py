@@ -10,7 +10,7 @@ from numapin.formats.env import environment, environment_file
 from numapin.host import cgroups
 from numapin.ledger.files import write_whole
 from numapin.model.claim import Claim, Target
-from numapin.model.errors import HostCannot, NumapinError, Refused
+from numapin.model.errors import BadInput, HostCannot, NumapinError, Refused
 from numapin.model.placement import Holding, Placement, Refusal
 from numapin.model.request import Request
 from numapin.plan.standing import conflicts, relocated
@@ -103,7 +103,7 @@ def _intent(session: Session, request: Request, target: Target, placement: Place
     undo = cpusets.previous(claim, target.pids)
     if cgroup in session.saved.get("released") and "cpuset.cpus" in undo.get("settings", ()):
         undo["settings"]["cpuset.cpus"] = ""
-    if placement.devices:
+    if placement.devices and target.kind != "vm":  # libvirt binds a VM's, and puts them back
         from numapin.enforce import devices
 
         undo["devices"] = devices.previous(placement, devices.wanted(placement, session.config))
@@ -131,7 +131,7 @@ def _enforce(session: Session, claim: Claim, pids: tuple[int, ...]) -> Claim:
         if failure := settle.hugepage_pools(session, in_force):
             raise failure
     enforce_cgroup(session, claim, pids)
-    if claim.placement.devices:
+    if "devices" in claim.undo:
         from numapin.enforce import devices
 
         if any((changes := devices.wanted(claim.placement, session.config)).values()):
@@ -174,7 +174,13 @@ def _admit(session: Session, request: Request, target: Target, earlier: Claim | 
         raise Refused(f"another workload is named {name}", "release it, or choose another name")
     prepare_devices(session)
     reserve_declared(session)
-    return _plan(session, request, target, session.ledger.get(name))
+    placement = _plan(session, request, target, session.ledger.get(name))
+    if placement.exclusive and placement.borrowed and target.kind != "vm":
+        raise BadInput(
+            f"cannot place {name}: only a VM can have dedicated and shared CPUs at once",
+            "leave out hw:cpu_policy=mixed and hw:emulator_threads_policy=share",
+        )
+    return placement
 
 
 @contextmanager

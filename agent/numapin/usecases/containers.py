@@ -13,7 +13,7 @@ from numapin.model.claim import Claim, Target
 from numapin.model.errors import BadInput, HostCannot, NumapinError, quoted
 from numapin.model.request import Request
 from numapin.usecases import targets
-from numapin.usecases.ahead import reservation, reserve
+from numapin.usecases.ahead import reservation
 from numapin.usecases.claim import Claimed, claim, set_aside, take_up
 from numapin.usecases.release import let_go
 from numapin.usecases.session import Opener, Session
@@ -45,12 +45,9 @@ def _of_running(session: Session, name: str) -> Target:
     raise BadInput(f"no container {quoted(name)} is running", f"{engines[0]} ps lists them")
 
 
-def without_hooks(session: Session, request: Request, container: str | None) -> Claimed:
-    """A grant made before its container exists is kept until it is released."""
-    earlier = reservation(session, request, "container")
-    if container is None:
-        return Claimed(earlier, False) if earlier else reserve(session, request, "container")
-    target = _of_running(session, container)
+def adopt_container(session: Session, request: Request, container: str) -> Claimed:
+    """For an engine without hooks."""
+    earlier, target = reservation(session, request, "container"), _of_running(session, container)
     return take_up(session, request.name, target) if earlier else claim(session, request, target)
 
 

@@ -1,26 +1,65 @@
-"""What a host tells schedulers."""
+"""What a host tells schedulers, and how it holds to what one of them chose."""
 
 import os
 
+from numapin.formats.documents import Field
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
 from numapin.model.config import Config
+from numapin.model.errors import Refused
 from numapin.model.hosts import HostState
 from numapin.model.names import parse_host_name
 from numapin.model.request import Request
 from numapin.plan.planner import Planner
 from numapin.usecases import survey
+from numapin.usecases.session import Session
 from numapin.usecases.site import Site
+
+
+def host_name(config: Config) -> str:
+    return config.host.name or parse_host_name(os.uname().nodename)
 
 
 def live_state(site: Site, config: Config) -> HostState:
     planner, claims = Planner(read_machine(LIVE), config), survey.standing_claims(site)
-    pfs = {device.pf for device in planner.machine.devices if device.pf}
+    pfs = sorted({device.pf for device in planner.machine.devices if device.pf})
     everything = Request("", vfs=dict.fromkeys((*planner.inventory.stocks, *pfs), 1))
     others = survey.held_by_others(site, planner, claims, [everything])
-    return HostState(
-        config.host.name or parse_host_name(os.uname().nodename),
-        planner.machine,
-        config,
-        (*(claim.placement.holding() for claim in claims), *others),
-    )
+    groups: dict[str, tuple[str, ...]] = {}
+    for claim in claims:
+        for group in filter(None, {claim.request.affinity, claim.request.anti_affinity}):
+            groups[group] = (*groups.get(group, ()), claim.name)
+    holdings = (*(claim.placement.holding() for claim in claims), *others)
+    return HostState(host_name(config), planner.machine, config, holdings, groups)
+
+
+def inside_allocation(session: Session, request: Request, answer: Field) -> Request:
+    """The request, kept to the providers that `schedule --json` chose."""
+    from numapin.formats.host_state import generation
+    from numapin.formats.placement_api import uuid_of
+    from numapin.plan.providers import Tree
+
+    chosen = answer.entries().get("chosen", answer).entries()
+    if not chosen.keys() >= {"host", "generation", "allocations"}:
+        raise answer.error("no host is chosen in here", "give what numapin schedule --json printed")
+    host = live_state(session.site, session.config)
+    if chosen["host"].text() != host.name:
+        raise chosen["host"].error(f"this is host {host.name}", "run this on the chosen host")
+    for claim in survey.standing_claims(session.site):
+        if claim.request._replace(within=(), among=(), unit=request.unit) == request:
+            return claim.request._replace(unit=request.unit)  # a repeat, which changes nothing
+    if chosen["generation"].integer(0, 1 << 53) != generation(host):
+        raise Refused(
+            f"cannot place {request.name}: {host.name} has changed since it was exported",
+            "export it and schedule again",
+        )
+    providers = {uuid_of(p.name): p for p in Tree(host, session.planner.inventory).providers}
+    named = chosen["allocations"].entries()
+    if unknown := named.keys() - providers.keys():
+        raise named[min(unknown)].error("this host has no such provider", "schedule again")
+    nodes = sorted(node for uuid in named if (node := providers[uuid].node) is not None)
+    among = tuple(address for uuid in named for address in providers[uuid].devices)
+    if not nodes or (not among and (request.vfs or request.devices)):
+        raise chosen["allocations"].error("names no node, or no devices", "schedule this request")
+    everywhere = all(p.node in (None, *nodes) for p in providers.values())
+    return request._replace(within=() if everywhere else tuple(nodes), among=among)

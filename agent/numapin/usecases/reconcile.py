@@ -14,6 +14,7 @@ from numapin.usecases.release import reap
 from numapin.usecases.reserve import prepare_devices, reserve_declared
 from numapin.usecases.session import Event, Session
 from numapin.usecases.survey import is_running
+from numapin.usecases.vms import take_up_started
 
 
 def _repair(session: Session, claim: Claim) -> tuple[Claim, str]:
@@ -71,6 +72,7 @@ def reconcile(session: Session) -> None:
     reap(session, ledger.claims())
     prepare_devices(session)
     reserve_declared(session)
+    take_up_started(session)
     settle.everything(session)
     claims = ledger.claims()
     ledger.refresh_mirror(claims)

@@ -81,6 +81,8 @@ def let_go(session: Session, claim: Claim, keep: bool) -> None:
         )
     else:
         session.ledger.delete(claim.name)
+        if claim.kind == "vm":
+            settle.hugepage_pools(session, settle.claims_in_force(session))
 
 
 def reap(session: Session, claims: list[Claim]) -> bool:
@@ -115,3 +117,17 @@ def release(session: Session, name: str) -> Json:
     reap(session, session.ledger.heavy_claims())
     left = session.ledger.get(name)
     return {"name": name, "changed": changed, "reserved_by": left.keep if left else None}
+
+
+def release_all(session: Session) -> Json:
+    """One that is stuck does not keep the others from their release."""
+    released, stuck = [], []
+    for claim in session.ledger.claims():
+        try:
+            released.append(release(session, claim.name))
+        except HostCannot as error:
+            stuck.append(f"{claim.name}: {error.message}")
+    settle.everything(session)
+    if stuck:
+        raise HostCannot(f"not released: {'; '.join(stuck)}", "mend that, and release again")
+    return {"changed": any(one["changed"] for one in released), "workloads": released}

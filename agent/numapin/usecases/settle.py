@@ -51,11 +51,16 @@ def shared_lists(session: Session, in_force: list[Claim]) -> None:
             cgroupfs.write_if_there(cgroup, "cpuset.cpus", pool)
 
 
-def hugepage_pools(session: Session, in_force: list[Claim]) -> HostCannot | None:
+def hugepage_pools(
+    session: Session, in_force: list[Claim], starting_vm: str = ""
+) -> HostCannot | None:
+    """A VM's pages are kept for as long as its grant is, whether it runs or not."""
     running, starting = hugepages.Pages(), hugepages.Pages()
-    for claim in in_force:
+    vms = [claim for claim in session.ledger.heavy_claims() if claim.kind == "vm"]
+    for claim in (*vms, *(claim for claim in in_force if claim.kind != "vm")):
+        new = claim.name == starting_vm if claim.kind == "vm" else claim.state != "active"
         for node, page, size in (grant for grant in claim.placement.memory if grant.page_bytes):
-            (running if claim.state == "active" else starting)[node, page] += size // page
+            (starting if new else running)[node, page] += size // page
     saved, save = session.saved.get("hugepages"), partial(session.saved.put, "hugepages")
     return hugepages.resize(running, starting, session.config.grow_hugepages, saved, save)
 

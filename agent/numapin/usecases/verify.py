@@ -12,7 +12,7 @@ from numapin.model.config import Config
 from numapin.model.errors import HostCannot
 from numapin.model.machine import Machine
 from numapin.plan.inventory import with_overrides
-from numapin.usecases import preview, survey
+from numapin.usecases import preview, survey, vms
 from numapin.usecases.site import Site
 from numapin.verify.check import Check, Subject, Verdict, unmeasured
 from numapin.verify.examine import Examination, Progress, Result
@@ -23,10 +23,10 @@ MAX_AFFINITY_LINES = 1000
 
 def _subject(claim: Claim, machine: Machine) -> Subject:
     """A shared workload that was given no list follows the machine, hotplug included."""
-    placement = claim.placement
-    if claim.cgroup and "cpuset.cpus" not in claim.settings:
+    placement, vm = claim.placement, claim.kind == "vm"
+    if claim.cgroup and not vm and "cpuset.cpus" not in claim.settings:
         placement = placement._replace(cpus=machine.cpus)
-    if claim.cgroup and "cpuset.mems" not in claim.settings:
+    if claim.cgroup and not vm and "cpuset.mems" not in claim.settings:
         placement = placement._replace(mems=machine.memory_nodes)
     devices = tuple(device.pci_address for device in placement.devices)
     return Subject(
@@ -38,7 +38,16 @@ def _subject(claim: Claim, machine: Machine) -> Subject:
         claim.fence,
         devices,
         placement.near,
+        placement.cells if vm else (),
+        placement.emulator,
     )
+
+
+def _as_found(claim: Claim) -> Claim:
+    """With no daemon, a VM that has restarted is still recorded in its old cgroup."""
+    if claim.kind == "vm" and not survey.is_running(claim):
+        return claim._replace(state="idle", fence="none")
+    return claim
 
 
 def _overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -83,14 +92,18 @@ def verify(
 ) -> Json:
     if lack := abilities.lacks_cpusets():
         raise lack
-    claims = preview.named(survey.standing_claims(site), name)
+    claims = [_as_found(claim) for claim in preview.named(survey.standing_claims(site), name)]
+    boot_id = abilities.boot_id()
+    started = {
+        claim.name: claim._replace(state="active", boot_id=boot_id, cgroup=domain.cgroup)
+        for claim, domain in vms.untaken(claims)
+    }
+    claims = [started.get(claim.name, claim) for claim in claims]
     # A restarted unit has a new cgroup, which is just what should be checked.
     running = [
         c
         for c in claims
-        if c.state == "active"
-        and c.boot_id == abilities.boot_id()
-        and cgroups.populated(c.cgroup or "")
+        if c.state == "active" and c.boot_id == boot_id and cgroups.populated(c.cgroup or "")
     ]
     machine = with_overrides(read_machine(LIVE), config)
     subjects = [_subject(claim, machine) for claim in running]

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from numapin.model.config import Fence
-from numapin.model.idset import IdSet
+from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device, Machine
+from numapin.model.placement import Cell
 from numapin.model.request import NOTHING
 
 Verdict = Literal["ok", "failed", "not measured"]
@@ -24,6 +25,14 @@ class Subject(NamedTuple):
     fence: Fence = "none"
     devices: tuple[str, ...] = ()  # PCI addresses of its own
     near: tuple[str, ...] = ()
+    cells: tuple[Cell, ...] = ()  # these two are a VM's
+    emulator: IdSet = EMPTY
+
+    def cpu_nodes(self, machine: Machine) -> IdSet:
+        return machine.nodes_of(self.cpus) | IdSet.of(cell.node for cell in self.cells)
+
+    def on_one_node(self, machine: Machine) -> bool:
+        return len(self.cells) < 2 and len(machine.local_memory(self.cpus)) == 1
 
     def owned(self, machine: Machine) -> list[Device]:
         return [machine.by_address[a] for a in self.devices if a in machine.by_address]
@@ -31,7 +40,7 @@ class Subject(NamedTuple):
     def local_nodes(self, machine: Machine) -> IdSet:
         """Memory here is not remote. That includes its own GPU's."""
         gpus = (d.memory_node for d in self.owned(machine) if d.memory_node is not None)
-        return machine.local_memory(self.cpus) | machine.nodes_of(self.cpus) | IdSet.of(gpus)
+        return machine.local_memory(self.cpus) | self.cpu_nodes(machine) | IdSet.of(gpus)
 
 
 class Check(NamedTuple):

@@ -60,7 +60,10 @@ def partition(subject: Subject, tree: Tree) -> Check:
     state = cgroups.read(subject.cgroup, "cpuset.cpus.partition", tree) or "missing"
     if subject.fence == "none":
         reason = "it has none, so only the intruders check can tell who else runs there"
-        return unmeasured("partition", reason, "numapin status says why")
+        remedy = "numapin status says why" + "; an idle VM needs place --domain" * bool(
+            subject.cells
+        )
+        return unmeasured("partition", reason, remedy)
     leaked = subject.cpus & cgroups.effective("/", "cpus", tree)
     broken = state != subject.fence or leaked
     summary = f"{state}: no other process can use these CPUs"

@@ -13,7 +13,7 @@ from numapin.model.config import Thresholds
 from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine
-from numapin.verify import accessed, cpus, memory, quiet, traffic
+from numapin.verify import accessed, cpus, guest, memory, quiet, traffic
 from numapin.verify.check import Check, Subject, unmeasured
 from numapin.verify.probes import Probes, Sample
 
@@ -48,7 +48,7 @@ class Examination:
     def _pages_to_watch(self, subjects: Sequence[Subject]) -> dict[str, list[accessed.Page]]:
         """Only a workload on one node that has remote memory needs them."""
         pages = {}
-        for subject in (s for s in subjects if len(self.machine.local_memory(s.cpus)) == 1):
+        for subject in (s for s in subjects if s.on_one_node(self.machine)):
             mappings, local = read_mappings(subject), subject.local_nodes(self.machine)
             if any(
                 node not in local
@@ -146,10 +146,15 @@ class Examination:
         ]
         mappings = read_mappings(subject)
 
-        yield cpus.cpuset(subject, machine, LIVE)
+        if subject.cells:
+            yield guest.vcpus(subject, masks)
+            yield guest.cells(subject, mappings)
+        else:
+            yield cpus.cpuset(subject, machine, LIVE)
         if subject.exclusive:
             yield cpus.partition(subject, LIVE)
-        yield cpus.threads(subject, masks, cgroups.effective(subject.cgroup, "cpus"), busy)
+        if not subject.cells:
+            yield cpus.threads(subject, masks, cgroups.effective(subject.cgroup, "cpus"), busy)
         yield cpus.quota(subject, max(after.throttled - before.throttled, 0), LIVE)
         yield from memory.residency(subject, machine, mappings, limits)
         yield self._sampled(

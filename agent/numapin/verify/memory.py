@@ -71,9 +71,8 @@ def _by_locality(rows: Iterable[Row], subject: Subject, machine: Machine) -> tup
     """Rows whose detail is a page's node, against the node of the CPU that they were on."""
     counts = [0, 0]
     for row in rows:
-        counts[
-            row.detail not in subject._replace(cpus=IdSet.of([row.cpu])).local_nodes(machine)
-        ] += row.events
+        there = subject._replace(cpus=IdSet.of([row.cpu]), cells=())
+        counts[row.detail not in there.local_nodes(machine)] += row.events
     return counts[0], counts[1]
 
 
@@ -147,7 +146,7 @@ def access(
     data = data_mappings(mappings)
     resident = sum(size for mapping in data for size in mapping.bytes_by_node.values())
     remote = sum(_split(mapping.bytes_by_node, subject.local_nodes(machine))[1] for mapping in data)
-    one_node = len(machine.local_memory(subject.cpus)) == 1
+    one_node = subject.on_one_node(machine)
     if touched is None and one_node and resident and not remote and None not in mappings.values():
         pages = resident // procfs.PAGE_BYTES
         summary = f"none remote, by residency: all {counted(pages, 'data page')} are local"

@@ -20,7 +20,7 @@ DIRECTIONS = ("sent", "received", "read")
 
 
 def locality(subject: Subject, machine: Machine) -> Check:
-    nodes = machine.nodes_of(subject.cpus)
+    nodes = subject.cpu_nodes(machine)
     remote, unknown, details = list[str](), list[str](), list[str]()
     for address in (*subject.devices, *subject.near):
         if (device := machine.by_address.get(address)) is None:
