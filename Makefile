@@ -33,6 +33,7 @@ bench: bench-host
 bench-host: $(INSTALLED) build/fit_bench
 	$(BIN)/pip install --quiet scipy
 	$(BIN)/python -m benchmarks.on_host
+	$(BIN)/python -m benchmarks.against_nova
 
 lab-up lab-down: lab-%: $(INSTALLED)
 	@$(BIN)/python -m tests.lab $* --shape $(or $(SHAPE),two-node)

@@ -44,8 +44,9 @@ def _need(supply: Supply, want: Want, reach: str, zone_of: Sequence[int]) -> Nee
     machine = supply.machine
     homes = [machine.home_of(device) for device in want.free]
     by_zone = Counter(zone_of[machine.position[home]] for home in homes if home is not None)
-    anywhere = {"unknown": homes.count(None), "any": len(homes)}.get(reach, 0)
-    return Need(want.amount - anywhere, by_zone)
+    if reach == "any":
+        return Need(want.amount - len(homes), {})
+    return Need(want.amount - homes.count(None) * (reach == "unknown"), by_zone)
 
 
 def options(supply: Supply, request: Request, terms: Terms) -> Iterator[Option]:

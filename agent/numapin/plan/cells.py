@@ -26,7 +26,10 @@ def _in_core_order(cores: Sequence[Core], cpus: int) -> list[int]:
     rest: list[int] = []
     for core in cores:
         if own := core.cpus.mask & cpus:
-            (whole if own == core.cpus.mask else rest).extend(IdSet(own))
+            into = whole if own == core.cpus.mask else rest
+            while own:
+                into.append((own & -own).bit_length() - 1)
+                own &= own - 1
     return whole + rest
 
 
@@ -85,6 +88,13 @@ class _Fitter:
             return cpus
         return (pick_cpus(cores, IdSet(free), count, ()) or EMPTY).mask
 
+    def _emulator(self, at: int, free: int) -> int:
+        """A thread of a core already begun, where there is one and the options allow."""
+        cores = self.machine.cores_by_position[at]
+        if FULL_CORES in self.pinning:
+            return next((c.cpus.mask for c in reversed(cores) if not c.cpus.mask & ~free), 0)
+        return 1 << _in_core_order(cores, free)[-1]
+
     def fits(self, free: int) -> list[int]:
         """For each node, a bit for each cell that it could hold. Alike cells are judged once."""
         kinds: dict[tuple[int, int, int, bool], int] = {}
@@ -104,8 +114,11 @@ class _Fitter:
                     lost = min(taken, (own & pool & free).bit_count())
                     if (own & pool).bit_count() - lost < floating:
                         continue
-                if not (fussy and pinned) or self._pins(at, own & free, pinned):
-                    found[at] |= cells
+                if fussy:
+                    pins = self._pins(at, own & free, pinned) if pinned else 0
+                    if (pinned and not pins) or (emulator and not self._emulator(at, free & ~pins)):
+                        continue
+                found[at] |= cells
         return found
 
     def _ranks(self, fits: Sequence[int], free: int, option: Option | None) -> dict[int, int]:
@@ -113,7 +126,8 @@ class _Fitter:
         supply, nodes, memory = self.supply, self.machine.nodes, self.supply.memory[ORDINARY]
         wanted = [device for want in option.wants for device in want.free] if option else []
         beside = supply.count_per_node(wanted)
-        spared = supply.count_per_node(supply.free_devices(supply.inventory.pooled_devices))
+        pooled = supply.inventory.pooled_devices
+        spared = {device.node for device in pooled if device.pci_address not in supply.held_devices}
         most = max(supply.inventory.memory[ORDINARY]) or 1
         sign, before = 1 if self.terms.strategy == "pack" else -1, self.before.cpus.mask
         ranks = {}
@@ -123,7 +137,7 @@ class _Fitter:
                 room = (own & free).bit_count() / own.bit_count() + memory[at] / most
                 ranks[at] = (
                     sign * round(room * 32)  # coarse: a few firmware pages make no difference
-                    + (1 << 8 if spared[at] and not beside[at] else 0)
+                    + (1 << 8 if nodes[at].id in spared and not beside[at] else 0)
                     - (1 << 20 if beside[at] else 0)
                     - (1 << 21 if own & before else 0)
                 )
@@ -163,14 +177,11 @@ class _Fitter:
             cell, cpus = self._cell(wish, at, free)
             cells.append(cell)
             own |= cpus
-        emulator = EMPTY
-        if self.isolates:  # the last in this order is on a core already begun, if there is one
-            left = _in_core_order(machine.cores_by_position[nodes[0]], free & ~own)
-            emulator = IdSet(1 << left[-1])
-            own |= emulator.mask
+        emulator = IdSet(self._emulator(nodes[0], free & ~own)) if self.isolates else EMPTY
+        own |= emulator.mask
         mems, shared = IdSet.of(cell.node for cell in cells), self.shared - IdSet(own)
         for index, cell in enumerate(cells):
-            if len(cell.pins) < len(cell.vcpus):
+            if len(cell.pins) < cell.vcpus.mask.bit_count():
                 cells[index] = cell._replace(shared=shared & machine.node(cell.node).cpus)
         floating = IdSet.union(cell.shared for cell in cells)
         if self.flavor.emulator == "share":
