@@ -4,7 +4,7 @@ CORE := $(wildcard csrc/*.c)
 STRICT := -std=c11 -Wall -Wextra -Wshadow -Wconversion -Werror -Icsrc
 INSTALLED := .venv/installed
 
-.PHONY: test test-all test-quick lint fuzz demo bench bench-host lab-up lab-down system-packages
+.PHONY: test test-all test-quick lint fuzz packages demo bench bench-host lab-up lab-down system-packages
 
 test: lint fuzz
 	$(BIN)/pytest -m "not slow"
@@ -21,8 +21,12 @@ lint: $(INSTALLED) build/fit_bench
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-fuzz: build/fuzz
+fuzz: build/fuzz build/fuzz-aarch64
 	build/fuzz $(or $(SEED),1) $(or $(ROUNDS),10000)
+	qemu-aarch64 build/fuzz-aarch64 $(or $(SEED),1) $(or $(ROUNDS),3000)
+
+packages: | system-packages
+	$(if $(filter 0,$(shell id -u)),,sudo -E) packaging/build
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m tests.lab demo
@@ -50,6 +54,11 @@ $(INSTALLED): pyproject.toml setup.py $(wildcard csrc/*) | system-packages
 build/fuzz: tests/c/fuzz.c $(wildcard csrc/*.[ch]) | system-packages
 	@mkdir -p build
 	$(CC) $(STRICT) -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -o $@ $< $(CORE)
+
+build/fuzz-aarch64: tests/c/fuzz.c $(wildcard csrc/*.[ch]) | system-packages
+	@mkdir -p build
+	aarch64-linux-gnu-gcc $(STRICT) -O2 -static -fsanitize=undefined \
+	    -fsanitize-undefined-trap-on-error -o $@ $< $(CORE)
 
 build/fit_bench: $(wildcard benchmarks/*.[ch] csrc/*.[ch]) | system-packages
 	@mkdir -p build

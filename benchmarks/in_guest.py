@@ -159,6 +159,27 @@ def hook(rounds):
     return [median(column) for column in zip(*times, strict=True)]
 
 
+def nri(rounds):
+    """Guaranteed containers with whole CPUs, three pods at a time, from a stand-in runtime."""
+    from nri_runtime import Runtime, container, field, pod
+
+    with socket.create_server("/run/test/nri.sock", family=socket.AF_UNIX) as listener:
+        runtime, taken = Runtime(listener.accept()[0]), []
+    runtime.call("Configure")
+    runtime.call("Synchronize")
+    for turn in range(rounds):
+        Path(f"/sys/fs/cgroup/test-kubepods/pod{turn}").mkdir(parents=True)
+        if turn > 2:
+            Path(f"/sys/fs/cgroup/test-kubepods/pod{turn - 3}").rmdir()
+        time.sleep(2)
+        call = field(1, pod(f"p{turn}", f"/test-kubepods/pod{turn}")) + field(2, container("c", 2))
+        began = time.perf_counter()
+        failure, reply = runtime.call("CreateContainer", call)
+        taken.append(time.perf_counter() - began)
+        assert not failure and reply.blob(1), failure
+    return taken
+
+
 def threads(sampled):
     """The static checks on workload `many`, against taskset on some of its threads."""
     from numapin.usecases.verify import verify

@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 from statistics import median
 
+from benchmarks.in_cluster import admission
 from benchmarks.table import duration, row
+from tests import nri_runtime
 from tests.lab.host import PEER, PF, Host
 from tests.lab.shapes import SHAPES
 
@@ -95,9 +97,20 @@ def compiling(host, rounds=3):
 
 def hook(host, rounds=5):
     host.import_image()
-    plain, placed = measure(host, "hook", rounds)
-    measured = f"{duration(placed)}; without it {duration(plain)}; {placed / plain - 1:+.0%}"
-    row("podman run with the hook", measured, "25%", placed < 1.25 * plain)
+    for how in ("no daemon", "the daemon"):
+        plain, placed = measure(host, "hook", rounds)
+        measured = f"{duration(placed)}; without it {duration(plain)}; {placed / plain - 1:+.0%}"
+        row(f"podman run with the hook, {how}", measured, "25%", placed < 1.25 * plain)
+        serve(host)
+
+
+def nri(host, rounds=21):
+    host.write("/run/nri_runtime.py", Path(nri_runtime.__file__).read_text())
+    host.configure('[kubernetes]\nnri = true\nnri-socket = "/run/test/nri.sock"\n')
+    serve(host)
+    taken = measure(host, "nri", rounds)
+    measured = f"median {duration(median(taken))}, worst {duration(max(taken))}"
+    row("the answer to CreateContainer", measured, "200 ms", max(taken) < 0.2)
 
 
 def threads(host, sampled=500):
@@ -116,7 +129,8 @@ def threads(host, sampled=500):
 
 # Many claims go to the guest without systemd, which emulation does not slow down as much.
 PARTS = {
-    "two-node": (idle, drift, overhead, compiling, threads, hook),
+    "two-node": (idle, drift, overhead, compiling, threads, hook, nri),
+    "eight-node": (admission,),
     "ten-node": (claims, cycles),
 }
 

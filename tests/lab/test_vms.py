@@ -37,9 +37,7 @@ def start(host):
 
 
 def vcpu_thread(host, vcpu):
-    return host.run(
-        f"ps -T -C qemu-system-x86 -o tid=,comm= | awk '/CPU {vcpu}\\//{{print $1}}'"
-    ).out
+    return host.read(f"/sys/fs/cgroup/machine.slice/*guest.scope/libvirt/vcpu{vcpu}/cgroup.threads")
 
 
 def test_a_two_cell_guest_passes_and_fails_once_a_vcpu_is_moved(libvirt):

@@ -47,7 +47,12 @@ def add_from(parser: ArgumentParser) -> None:
 def add_request(parser: ArgumentParser, named: bool = True) -> None:
     group = parser.add_argument_group("the request", "Flags take the place of a file's keys.")
     group.add_argument(
-        "-f", "--file", action="append", default=[], help="TOML, JSON or YAML, or a pod manifest"
+        "-f",
+        "--file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="TOML, JSON or YAML, or a pod manifest",
     )
     if named:
         group.add_argument("--name", help="the workload's name")

@@ -29,7 +29,7 @@ def warn(claim: Claim) -> None:
 
 
 def place_options(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the workload's name")
     parser.epilog = "With nothing to place, reserves the grant for a container or a VM to come."
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--pid", type=int, help="a process, with its descendants")
@@ -61,7 +61,7 @@ def place(args: Namespace) -> int:
 
 def release_options(parser: ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("name", metavar="NAME", nargs="?")
+    which.add_argument("name", metavar="NAME", nargs="?", help="the workload's name")
     which.add_argument("--all", action="store_true", help="every workload, as before a removal")
 
 
@@ -85,7 +85,7 @@ def release(args: Namespace) -> int:
 
 
 def status_options(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", nargs="?")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="every workload, if left out")
     arguments.add_from(parser)
 
 
@@ -98,9 +98,12 @@ def status(args: Namespace) -> int:
 
 
 def env_options(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the workload's name")
     parser.add_argument(
-        "--format", default="shell", choices=("shell", "dpdk", "podman", "docker", "libvirt")
+        "--format",
+        default="shell",
+        choices=("shell", "dpdk", "podman", "docker", "libvirt"),
+        help="shell, if left out",
     )
     parser.add_argument("--merge", metavar="FILE", help="libvirt: a domain's XML to put it into")
 

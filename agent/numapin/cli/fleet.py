@@ -22,7 +22,12 @@ HOSTS_SHOWN = 10
 
 def export_options(parser: ArgumentParser) -> None:
     arguments.add_from(parser)
-    parser.add_argument("--format", default="placement", choices=("placement", "nrt"))
+    parser.add_argument(
+        "--format",
+        default="placement",
+        choices=("placement", "nrt"),
+        help="a provider tree (the default), or a NodeResourceTopology",
+    )
     parser.add_argument("--url", help="placement: synchronise this Placement service")
     parser.add_argument("--token-file", metavar="FILE", help="holds the token for --url")
     parser.add_argument("--kubeconfig", metavar="FILE", help="nrt: publish to this cluster")

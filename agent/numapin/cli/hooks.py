@@ -38,8 +38,8 @@ CALLERS = {"generate": _generate, "unit": _unit, "oci": _container, "container":
 
 
 def hook_options(parser: ArgumentParser) -> None:
-    parser.add_argument("caller", choices=CALLERS)
-    parser.add_argument("subject", metavar="FOLDER|UNIT|STAGE|NAME")
+    parser.add_argument("caller", choices=CALLERS, help="which hook this is")
+    parser.add_argument("subject", metavar="FOLDER|UNIT|STAGE|NAME", help="what it is called for")
 
 
 def hook(args: Namespace) -> int:

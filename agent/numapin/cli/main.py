@@ -32,12 +32,12 @@ COMMANDS = {
     "merge": ("solving", "merge topology hints, over JSON Lines"),
     "hook": ("hooks", "what systemd and container engines call"),
 }
+SUMMARY = "Keeps a workload's CPUs, memory and VFs on one NUMA node, and proves it."
+EXIT_STATUS = "0 done, 1 refused or misaligned, 2 bad input, 3 this host cannot."
 USAGE = (
-    "usage: numapin COMMAND [options]\n\n"
-    "Keeps a workload's CPUs, memory and VFs on one NUMA node, and proves it.\n\n"
+    f"usage: numapin COMMAND [options]\n\n{SUMMARY}\n\n"
     + "".join(f"  {name:<13}{text}\n" for name, (_, text) in COMMANDS.items())
-    + "\nnumapin COMMAND --help lists its options.\n"
-    "Exit status: 0 done, 1 refused or misaligned, 2 bad input, 3 this host cannot."
+    + f"\nnumapin COMMAND --help lists its options.\nExit status: {EXIT_STATUS}"
 )
 
 
