@@ -12,16 +12,24 @@ from pathlib import Path
 GUEST_FILES = Path(__file__).parent / "guest"
 CACHE = Path(os.environ.get("NUMAPIN_LAB_CACHE") or Path.home() / ".cache/numapin-lab")
 
-COMMON = """systemd systemd-sysv dbus udev kmod iproute2 procps linux-image-amd64 zstd
-    linux-headers-amd64 python3 python3-bpfcc python3-pyroute2 python3-psutil python3-cffi
+SYSTEM = """systemd systemd-sysv dbus udev kmod iproute2 procps linux-image-amd64 zstd
+    linux-headers-amd64 python3""".split()
+COMMON = (
+    SYSTEM
+    + """python3-bpfcc python3-pyroute2 python3-psutil python3-cffi
     python3-jeepney python3-yaml python3-tomli python3-prometheus-client python3-jinja2
     python3-h11 numactl pciutils ethtool iputils-ping curl irqbalance""".split()
+)
+CONTROL = (Path(__file__).parents[2] / "packaging/debian/control").read_text()
+DEPENDS = re.findall(r"(?m)^ ([a-z][\w-]+)", re.search(r"(?s)\nDepends:(.*?)\n\w", CONTROL)[1])
 PACKAGES = {
     # Debian 12's QEMU has no igb, so every guest runs on the QEMU inside the Debian 13 tree.
     "trixie": COMMON
     + """qemu-system-x86 dpdk dpdk-dev podman crun containerd runc libvirt-daemon
     libvirt-daemon-driver-qemu libvirt-daemon-log libvirt-clients libxml2-utils""".split(),
     "bookworm": COMMON,
+    # A guest has no network, so what the deb says that it needs is there already. No more is.
+    **{f"clean_{suite}": [*SYSTEM, "iputils-ping", *DEPENDS] for suite in ("trixie", "bookworm")},
 }
 
 # A small initrd halves the time of an emulated boot.
@@ -81,14 +89,15 @@ def build(suite, folder):
     print(f"lab: building the {suite} image in {folder} (a few minutes, once)", flush=True)
     folder.mkdir()
     tree, partial = folder / "tree", folder / "root.partial"
+    after = AFTER if "irqbalance" in PACKAGES[suite] else re.sub(".*irqbalance.*\n", "", AFTER)
     bootstrap = as_root(
         "mmdebstrap",
         "--variant=apt",
         f"--include={','.join(PACKAGES[suite])}",
         f"--setup-hook={BEFORE}",
         *(f"--customize-hook=copy-in {name} {place}" for name, place in COPIED.items()),
-        f"--customize-hook={AFTER}",
-        suite,
+        f"--customize-hook={after}",
+        suite.removeprefix("clean_"),
         tree,
         mirror(),
     )

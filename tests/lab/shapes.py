@@ -51,6 +51,8 @@ SHAPES = {
         Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
         Shape("eight-node", "trixie", 8, 2, 1, 768),
         Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),
+        Shape("clean13", "clean_trixie", 2, 4, 1, 1024, nic_nodes=(0, 1)),
+        Shape("clean12", "clean_bookworm", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape(
             "ten-node",
             "trixie",

@@ -47,11 +47,19 @@ def has_kvm():
     return bool(flags & {"vmx", "svm"}) and os.access("/dev/kvm", os.R_OK | os.W_OK)
 
 
-def stage(root):
-    """Lays out what the guest gets: numapin from a built wheel, its units, and the workloads."""
+def stage(root, with_numapin):
+    """Lays out what the guest gets: the workloads, and numapin from a built wheel."""
     shutil.rmtree(root, ignore_errors=True)
-    programs, library = root / "usr/local/bin", root / "usr/lib/python3/dist-packages"
-    programs.mkdir(parents=True)
+    (programs := root / "usr/local/bin").mkdir(parents=True)
+    for program in image.GUEST_FILES.glob("*.py"):
+        if program.name not in image.COPIED:
+            shutil.copy(program, programs / program.stem)
+    source = image.GUEST_FILES / "workload.c"
+    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
+    subprocess.run(["cc", *flags, source, "-o", programs / "workload"], check=True)
+    if not with_numapin:
+        return
+    library = root / "usr/lib/python3/dist-packages"
     with tempfile.TemporaryDirectory() as wheels:
         for stale in PROJECT.glob("build/lib.*/numapin/**/*.py"):
             stale.unlink()
@@ -63,19 +71,10 @@ def stage(root):
         "#!/usr/bin/python3\nfrom numapin.cli.main import main\nraise SystemExit(main())\n"
     )
     (root / "usr/bin/numapin").chmod(0o755)
-    for name, folder in (("numapin.service", "system"), ("numapin-generator", "system-generators")):
-        (root / "usr/lib/systemd" / folder).mkdir(parents=True)
-        shutil.copy(PROJECT / "systemd" / name, root / "usr/lib/systemd" / folder)
-    (hooks := root / "usr/share/containers/oci/hooks.d").mkdir(parents=True)
-    shutil.copy(PROJECT / "packaging/numapin-oci-hook.json", hooks)
-    (root / "usr/libexec/numapin").mkdir(parents=True)
-    shutil.copy(PROJECT / "packaging/relay.py", root / "usr/libexec/numapin/relay")
-    for program in image.GUEST_FILES.glob("*.py"):
-        if program.name not in image.COPIED:
-            shutil.copy(program, programs / program.stem)
-    source = image.GUEST_FILES / "workload.c"
-    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
-    subprocess.run(["cc", *flags, source, "-o", programs / "workload"], check=True)
+    install = [PROJECT / "packaging/install", root]
+    subprocess.run(install, check=True, env=os.environ | {"PYTHON": sys.executable})
+    for unwanted in ("etc", "usr/share/man"):
+        shutil.rmtree(root / unwanted)
 
 
 class Guest:
@@ -162,7 +161,7 @@ class Guest:
                     stderr=log,
                     start_new_session=True,
                 )
-        stage(self.folder / "share/root")
+        stage(self.folder / "share/root", with_numapin=not self.shape.suite.startswith("clean"))
         self.wait_until_up()
         self.run(INSTALL)
 

@@ -38,7 +38,7 @@ CALLERS = {"generate": _generate, "unit": _unit, "oci": _container, "container":
 
 
 def hook_options(parser: ArgumentParser) -> None:
-    parser.add_argument("caller", choices=CALLERS, help="which hook this is")
+    parser.add_argument("caller", choices=tuple(CALLERS), help="which hook this is")
     parser.add_argument("subject", metavar="FOLDER|UNIT|STAGE|NAME", help="what it is called for")
 
 

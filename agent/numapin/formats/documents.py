@@ -91,7 +91,10 @@ class Field(NamedTuple):
     def text(self) -> str:
         if not isinstance(self.value, str | int | float):
             raise self.error(f"expected a single value, found {quoted(self.value)}")
-        return str(self.value).strip()
+        text = str(self.value).strip()
+        if not text.isprintable() and re.search("[\0\ud800-\udfff]", text):
+            raise self.error(f"{quoted(text)} is not valid text", "type it again")
+        return text
 
     def words(self) -> list[Field]:
         """A list, in which commas may also separate entries."""

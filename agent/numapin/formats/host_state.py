@@ -60,7 +60,7 @@ def _number(value: Any, most: int = 1 << 31, least: int = 0) -> int:
 
 
 def _text(value: Any) -> str:
-    if not isinstance(value, str):
+    if not isinstance(value, str) or value != value.encode(errors="replace").decode():
         raise ValueError(f"{quoted(value)} is not text")
     return value
 

@@ -20,9 +20,13 @@ def ids(cgroup: str, file: str, tree: Tree = LIVE) -> IdSet:
     return IdSet.parse(read(cgroup, file, tree) or "")
 
 
+def _is_number(word: str) -> bool:
+    return word.isdecimal() and len(word) <= 20
+
+
 def keyed(cgroup: str, file: str, tree: Tree = LIVE) -> dict[str, int]:
     pairs = (line.split() for line in (read(cgroup, file, tree) or "").splitlines())
-    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdecimal()}
+    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and _is_number(pair[1])}
 
 
 def ancestors(cgroup: str) -> list[str]:
@@ -61,7 +65,7 @@ def members(cgroup: str, file: str = "cgroup.procs", tree: Tree = LIVE) -> list[
     return [
         int(pid)
         for pid in (read(cgroup, file, tree) or "").split()
-        if pid.isdecimal() and pid != "0"
+        if _is_number(pid) and pid != "0"
     ]
 
 

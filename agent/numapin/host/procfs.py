@@ -39,10 +39,11 @@ class Mapping(NamedTuple):
 def stat(thread: int, tree: Tree = LIVE) -> Stat | None:
     head, _, rest = (tree.read(f"proc/{thread}/task/{thread}/stat") or "").rpartition(")")
     fields = rest.split()
-    if len(fields) < 37:
+    try:
+        ticks = int(fields[11]) + int(fields[12])
+        return Stat(head.partition("(")[2], fields[0], int(fields[6]), ticks, int(fields[36]))
+    except (IndexError, ValueError):
         return None
-    ticks = int(fields[11]) + int(fields[12])
-    return Stat(head.partition("(")[2], fields[0], int(fields[6]), ticks, int(fields[36]))
 
 
 def affinity(thread: int, tree: Tree = LIVE) -> IdSet:
@@ -60,29 +61,29 @@ def affinity(thread: int, tree: Tree = LIVE) -> IdSet:
         return IdSet()
 
 
+def _mapping(line: str) -> Mapping:
+    start, policy, *words = line.split()
+    values = dict(word.partition("=")[::2] for word in words)
+    page = int(values.get("kernelpagesize_kB") or 4) * 1024
+    nodes = {int(k[1:]): int(n) * page for k, n in values.items() if k[:1] == "N"}
+    if not all(0 <= node < 1024 and 0 <= size < 1 << 64 for node, size in nodes.items()):
+        raise ValueError(line)
+    path = values.get("file", "")
+    # Shared memory is the workload's own data, though the kernel lists it as a file.
+    own = not path or path.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"))
+    copied = int(values.get("anon") or 0) * page >= 0.99 * sum(nodes.values())
+    kind = "huge" if "huge" in values else "anonymous" if own or copied else "file"
+    return Mapping(int(start, 16), kind, page, nodes, policy)
+
+
 def mappings(pid: int, tree: Tree = LIVE) -> list[Mapping] | None:
-    """None where they cannot be read."""
+    """Those that have pages, or are bound to nodes. None where they cannot be read."""
     if (text := tree.read(f"proc/{pid}/numa_maps")) is None:
         return None
-    found = []
-    for line in text.splitlines():
-        if " N" not in line and " bind" not in line:
-            continue
-        start, *words = line.split()
-        values = dict(word.partition("=")[::2] for word in words)
-        page = int(values.get("kernelpagesize_kB") or 4) * 1024
-        nodes = {
-            int(k[1:]): int(n) * page
-            for k, n in values.items()
-            if k[:1] == "N" and k[1:].isdecimal()
-        }
-        path = values.get("file", "")
-        # Shared memory is the workload's own data, though the kernel lists it as a file.
-        own = not path or path.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"))
-        copied = int(values.get("anon") or 0) * page >= 0.99 * sum(nodes.values())
-        kind = "huge" if "huge" in values else "anonymous" if own or copied else "file"
-        found.append(Mapping(int(start, 16), kind, page, nodes, words[0]))
-    return found
+    try:
+        return [_mapping(line) for line in text.split("\n") if " N" in line or " bind" in line]
+    except ValueError:
+        return None
 
 
 def mapping_ends(pid: int) -> dict[int, int]:

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from typing import Protocol
+from typing import Protocol, Self
 
 from numapin.model.errors import BadInput, quoted
 
@@ -10,6 +10,7 @@ SNAPSHOT_VERSION = 1
 MAX_FILE_BYTES = 64 << 20  # numa_maps of a process with many mappings
 MAX_ARCHIVE_BYTES = 1 << 30
 MAX_ARCHIVE_MEMBERS = 1_000_000
+UNREADABLE = (EOFError, OSError, ValueError, RecursionError)
 
 
 class Tree(Protocol):
@@ -85,15 +86,27 @@ class Archive:
         self._files: dict[str, bytes] = {}
         self._links: dict[str, str] = {}
         self._folders: dict[str, set[str]] = {}
+        too_large = BadInput(
+            f"{path}: too large for a snapshot", "the limits are 1Gi unpacked and a million files"
+        )
+
+        class Member(tarfile.TarInfo):
+            @classmethod
+            def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+                """tarfile reads a long name or a pax header whole, before it yields the member."""
+                member = super().frombuf(buf, encoding, errors)
+                if not 0 <= member.size <= (MAX_ARCHIVE_BYTES if member.isreg() else 1 << 16):
+                    raise too_large
+                return member
+
         try:
-            with tarfile.open(path) as archive:
+            with tarfile.open(path, tarinfo=Member) as archive:
+                unpacked = 0
                 for count, member in enumerate(archive):
-                    end = member.offset_data + member.size
+                    unpacked += member.size  # a sparse file is larger than its place in the archive
+                    end = max(member.offset_data + member.size, unpacked)
                     if count > MAX_ARCHIVE_MEMBERS or end > MAX_ARCHIVE_BYTES:
-                        raise BadInput(
-                            f"{path}: too large for a snapshot",
-                            "the limits are 1Gi unpacked and a million files",
-                        )
+                        raise too_large
                     name = _normal(member.name)
                     if member.issym():
                         self._links[name] = member.linkname
@@ -102,7 +115,7 @@ class Archive:
                     elif member.isreg() and (file := archive.extractfile(member)):
                         self._files[name] = file.read(MAX_FILE_BYTES)
                     self._list_in_parents(name)
-        except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except (tarfile.TarError, zlib.error, lzma.LZMAError, *UNREADABLE) as error:
             cause = getattr(error, "strerror", None) or "not a whole tar archive"
             raise BadInput(
                 f"{path}: {cause}", "give a folder that holds sys/, or a tar archive of one"

@@ -1,0 +1,103 @@
+"""The debs, in guests that have neither a checkout nor pip; and the rpm's contents."""
+
+import re
+import subprocess
+
+import pytest
+
+from numapin.model.idset import IdSet
+from tests.lab.host import CONFIG, PEER, PF
+from tests.lab.image import as_root
+from tests.lab.vm import PROJECT
+
+pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.shapes("clean13", "clean12")]
+RELEASES = {"clean13": 13, "clean12": 12}
+UPF = f"[Service]\nExecStart=workload ready /run/test/upf wait pages 2048 send {PEER} 200 sleep $NUMAPIN_DPDK_ARGS\n"
+
+
+@pytest.fixture(scope="session")
+def dist():
+    """Building fails on any error of lintian or rpmlint."""
+    subprocess.run(as_root(PROJECT / "packaging/build"), check=True)
+    return PROJECT / "dist"
+
+
+def contents(paths):
+    """Without what the two distributions keep in different places, or make at different times."""
+    own = r"/__pycache__/|\.dist-info/|/doc/numapin/(copyright|changelog.gz)|/licenses/|/lintian/"
+    moved = r"^/usr/lib(64)?/python[^/]+/[a-z]+-packages|^(/usr)?/lib(?=/systemd)|zsh/[a-z-]+"
+    files = {path for path in paths if not any(other.startswith(f"{path}/") for other in paths)}
+    return {re.sub(moved, "", path) for path in files if not re.search(own, path)}
+
+
+def test_install_upgrade_and_purge(dist, host, shape):
+    (deb,) = dist.glob(f"*deb{RELEASES[shape]}_*.deb")
+    (host.folder / "share/numapin.deb").write_bytes(deb.read_bytes())
+    host.run("! command -v pip && ! command -v numapin")
+    neighbour, before = host.spawn("neighbour", prefix="taskset -c 2,3"), host.state()
+
+    host.run("dpkg -i /lab/numapin.deb", timeout=600)
+    host.run("systemctl is-active numapin; systemctl is-enabled numapin")
+    host.assert_as_it_was(before)
+    assert contents(host.run("dpkg -L numapin | grep ^/").out.split()) == contents(
+        (dist / "rpm-contents.txt").read_text().split()
+    )
+    assert CONFIG in host.read("/var/lib/dpkg/info/numapin.conffiles")
+    assert host.run("systemd-analyze verify --man=no numapin.service 2>&1").out == ""
+    complete = """. /usr/share/bash-completion/completions/numapin
+        COMP_WORDS=(numapin verify --st) COMP_CWORD=2; set +e; _shtab_numapin; echo ${COMPREPLY[@]}"""
+    assert sorted(host.run(complete).out.split()) == ["--state-dir", "--strict"]
+    assert {
+        c["state"]
+        for c in host.numapin("doctor")["checks"]
+        if c["name"] in ("bcc", "headers", "btf")
+    } == {"ok"}
+
+    host.run(
+        f"printf '[pools.fronthaul]\\npf = \"{PF}\"\\nvlan = 0\\n' >> {CONFIG}; systemctl reload numapin"
+    )
+    host.write("/etc/systemd/system/test-upf.service", UPF)
+    host.write(
+        "/etc/numapin/workloads.d/upf.toml",
+        'unit = "test-upf"\ncpus = 2\nvfs = { fronthaul = 1 }\n',
+    )
+    host.run("systemctl daemon-reload; systemctl start test-upf")
+    host.wait_for("[ -s /run/test/upf ]")
+    upf, other = int(host.read("/run/test/upf")), host.start_placed("other", "--cpus 1")
+    host.connect(host.netdev("upf"))
+    view = host.run(
+        f"""numapin verify upf --for 5s --json 2> /run/test/progress &
+        until grep -q sampling /run/test/progress; do sleep 0.2; done; kill -USR1 {upf}; wait $!""",
+        timeout=300,
+    ).json()
+    verdicts = {check["name"]: check["verdict"] for check in view["workloads"][0]["checks"]}
+    assert {verdicts[name] for name in ("partition", "allocations", "traffic", "intruders")} == {
+        "ok"
+    }
+
+    placed, daemon = host.state(), host.run("systemctl show -P MainPID numapin").out
+    status = host.numapin("status")
+    host.run(
+        """dpkg-deb -R /lab/numapin.deb /run/test/next
+        sed -i 's/^Version: .*/&.1/' /run/test/next/DEBIAN/control
+        dpkg-deb -Znone -b /run/test/next /run/test/next.deb; dpkg -i /run/test/next.deb""",
+        timeout=600,
+    )
+    assert (
+        host.run("systemctl is-active numapin >&2; systemctl show -P MainPID numapin").out != daemon
+    )
+    assert host.numapin("status") == status and host.state() == placed
+    assert host.mask(upf) == host.cpus("upf") and "pools.fronthaul" in host.read(CONFIG)
+
+    everything = IdSet.parse(host.read("/sys/devices/system/cpu/online"))
+    host.run("dpkg --purge numapin", timeout=600)
+    assert [host.mask(pid) for pid in (1, upf, other)] == [everything] * 3
+    assert str(host.mask(neighbour)) == "2-3"
+    host.run("systemctl restart test-upf; systemctl is-active test-upf; systemctl stop test-upf")
+    host.run("systemctl stop 'numapin_*.slice'")  # where an old kernel had the unit run
+    host.assert_as_it_was(before)
+    left = "ls -d /var/lib/numapin /run/numapin /usr/lib/python3/dist-packages/numapin* /etc/numapin/* /etc/numapin/*/*"
+    assert host.run(left, check=False).out.split() == [
+        "/etc/numapin/workloads.d",
+        "/etc/numapin/workloads.d/upf.toml",
+    ]
