@@ -1,4 +1,4 @@
-# Each target installs what it needs. docs/contributing.md describes them.
+# Each target installs what it needs. docs/CONTRIBUTING.md describes them.
 BIN := .venv/bin
 CORE := $(wildcard csrc/*.c)
 STRICT := -std=c11 -Wall -Wextra -Wshadow -Wconversion -Werror -Icsrc

@@ -1,53 +1,94 @@
 """The manual names every command and key, and its examples work."""
 
 import re
+import shlex
+import textwrap
 from pathlib import Path
 
+from numapin import __version__
 from numapin.cli.main import COMMANDS, parser_for
-from numapin.formats import config, request
+from numapin.formats import config, request, spec
 from numapin.formats.documents import parse_documents
+from numapin.model.config import Config
 from numapin.model.request import OPTIONS
 from numapin.service.routes import ROUTES
 
 PROJECT = Path(__file__).parents[1]
+PAGES = (PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md")))
 
 
 def page(name):
     return (PROJECT / f"docs/{name}.md").read_text()
 
 
-def examples(name, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", page(name))
+def examples(language):
+    """Each with its page's name."""
+    for path in PAGES:
+        for text in re.findall(rf"(?s)```{language}\n(.*?)```", path.read_text()):
+            yield path.stem, textwrap.dedent(text)
 
 
 def test_everything_is_in_the_reference():
-    for word in (*COMMANDS, *request.KEYS, *OPTIONS):
-        assert re.search(rf"`{word}[` ]", page("placing")), word
-    for section in ("cpu", "memory", "topology", "reservation", "service", "thresholds"):
-        assert all(
-            f"`{section}.{key}`" in page("config") for key in getattr(config, section.upper())
-        )
-    assert all(f"`{key}`" in page("config") for key in config.POOL)
-    assert all(f"`{method} {path}`" in page("service") for method, path in ROUTES)
-    assert all(f"numapin {command}" in parser_for(command).format_help() for command in COMMANDS)
+    for name, words in (
+        ("commands", COMMANDS),
+        ("requests", (*request.KEYS, *OPTIONS)),
+        ("guests", spec.KEYS),
+        (
+            "config",
+            (*config.POOL, *(f"{s}.{key}" for s, keys in config.SECTIONS.items() for key in keys)),
+        ),
+        ("service", (f"{method} {path}" for method, path in ROUTES)),
+    ):
+        assert not [word for word in words if not re.search(rf"`{re.escape(word)}[` ]", page(name))]
+    manual = "".join(path.read_text() for path in PAGES)
+    for command in COMMANDS:
+        flags = re.findall(r"--([a-z-]+)", parser_for(command).format_usage())
+        assert not [flag for flag in flags if not re.search(rf"[-.`]{flag}\b", manual)], command
 
 
-def test_the_examples_work():
-    for text in examples("placing", "toml") + examples("service", "toml"):
-        assert request.requests_in(parse_documents("a.toml", text), "a")[0].millicpus == 6000
-    (text,) = examples("config", "toml")
-    assert config.config_in(*parse_documents("a.toml", text)).pools
-    (code,) = examples("api", "python")
+def test_every_command_line_parses():
+    lines = [
+        line
+        for _, text in examples("sh")
+        for line in re.findall(r"\bnumapin ([a-z][^#&>)\n]*)", text)
+    ]
+    assert len(lines) > 20
+    for command, *words in map(shlex.split, lines):
+        parser_for(command).parse_args(words)
+
+
+def test_every_example_file_works(plan, machine):
+    """Each request is planned under the config that its page gives."""
+    machine.times(2, cores=16, threads=2, memory=256 << 30, pages={1 << 30: 8})
+    machine.nic("ens1f0", 1, 1, vfs=4).gpus(0, 1)
+    configs, planned = {"service": '[pools.fronthaul]\npf = "ens1f0"'}, 0
+    for name, text in examples("toml"):
+        if text.startswith("["):
+            configs[name] = text
+            assert config.config_in(*parse_documents("a.toml", text)) != Config()
+        else:
+            assert plan("", text, config=configs.get(name, "")).first["preferred"], name
+            planned += 1
+    assert planned >= 5
+    ((_, code),) = examples("python")
     exec(code, {})
 
 
+def test_the_spec_has_the_packages_version():
+    assert (
+        f"Version:        {__version__}\n" in (PROJECT / "packaging/rpm/numapin.spec").read_text()
+    )
+
+
 def test_links_lead_somewhere():
-    for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
+    for path in PAGES:
         for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", path.read_text()):
             assert (path.parent / target).exists(), (path, target)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", (path.parent / target).read_text())
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (
+                assert anchor in [
+                    heading.lower().replace(" ", "-").replace(",", "") for heading in headings
+                ], (
                     path,
                     anchor,
                 )
