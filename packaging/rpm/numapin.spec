@@ -10,10 +10,8 @@ BuildRequires:  python3-devel
 BuildRequires:  python3-shtab
 BuildRequires:  systemd-rpm-macros
 Requires:       dbus
-Requires:       libbpf
 Requires:       python3-bcc
 Recommends:     kernel-devel-matched
-%{?pyproject_requires_by_hand}
 
 %description
 numapin keeps a workload's CPUs, memory, huge pages and SR-IOV functions on one

@@ -43,7 +43,7 @@ def test_install_upgrade_and_purge(dist, host, shape):
         (dist / "rpm-contents.txt").read_text().split()
     )
     assert CONFIG in host.read("/var/lib/dpkg/info/numapin.conffiles")
-    assert host.run("systemd-analyze verify --man=no numapin.service 2>&1").out == ""
+    assert host.run("systemd-analyze verify numapin.service 2>&1").out == ""
     complete = """. /usr/share/bash-completion/completions/numapin
         COMP_WORDS=(numapin verify --st) COMP_CWORD=2; set +e; _shtab_numapin; echo ${COMPREPLY[@]}"""
     assert sorted(host.run(complete).out.split()) == ["--state-dir", "--strict"]
