@@ -4,6 +4,7 @@ import pytest
 
 from numapin.model.idset import IdSet
 from tests.lab.host import CGROUPS, PF
+from tests.test_frozen import key_paths, recorded_keys
 
 pytestmark = pytest.mark.lab
 both = pytest.mark.shapes("two-node", "debian12")
@@ -170,3 +171,22 @@ def test_ten_nodes_without_systemd_and_with_isolcpus(host):
     host.end("wide")
     before.pop("init")
     host.assert_as_it_was(before)
+
+
+def test_the_json_keys_that_only_a_host_gives_are_as_recorded(host):
+    pid = host.spawn("a", "buffer 4 ready sleep")
+    host.numapin("place vm --cpus 1 --memory 8Mi --spec hw:numa_nodes=1")
+    commands = (
+        f"place a --pid {pid} --cpus 1",
+        "verify a --for 0",
+        "env a",
+        "env a --format dpdk",
+        "env vm --format libvirt",
+        "release a",
+    )
+    found = {
+        key
+        for command in commands
+        for key in key_paths(host.numapin(command), f"lab {command.split()[0]}")
+    }
+    assert recorded_keys("lab ") <= found

@@ -91,6 +91,10 @@ def test_a_mixed_guest_with_no_daemon_and_a_cell_on_the_wrong_node(libvirt):
     assert host.numapin("place vm1 --domain guest")["changed"] is False
     assert verdicts(0) == ["ok", "ok", "not measured"]
     assert len(host.mask(vcpu_thread(host, 0))) == 7 and len(host.mask(vcpu_thread(host, 1))) == 1
+    host.configure('[cpu]\npartition = "none"\n')  # so that only our own list keeps it off these
+    host.start_placed("neighbour", f"--cpus 2 --near {FAR_PF}")
+    assert not host.mask(vcpu_thread(host, 0)) & host.cpus("neighbour")
+    host.end("neighbour")
     host.run(
         """virsh destroy guest
         sed -i 's/cellid="1" mode="strict" nodeset="1"/cellid="1" mode="strict" nodeset="0"/' /run/test/vm.xml

@@ -119,10 +119,10 @@ def _domain_xml(args: Namespace, placement: Placement, machine: Machine) -> str:
 
 
 def env(args: Namespace) -> int:
-    placement = preview.named(survey.standing_claims(arguments.site(args)), args.name)[0].placement
-    machine = read_machine(LIVE)
+    claims, machine = survey.standing_claims(arguments.site(args)), read_machine(LIVE)
+    placement = preview.named(claims, args.name)[0].placement
     if args.format == "libvirt":
-        xml = _domain_xml(args, placement, machine)
+        xml = _domain_xml(args, placement.without(survey.exclusive_cpus(claims)), machine)
         output.show({"xml": xml}, args.json, lambda _: xml.expandtabs().split("\n"))
     elif args.merge:
         raise BadInput("--merge takes a domain's XML", "add --format libvirt")

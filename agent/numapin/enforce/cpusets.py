@@ -59,9 +59,8 @@ class Cpusets:
 
     def wanted(self, placement: Placement, avoid: IdSet, kind: Kind) -> dict[str, str]:
         """Each cgroup file that the placement sets. A shared one keeps off `avoid`."""
-        if kind == "vm":  # libvirt sets the rest, further down; a partition needs this list
-            whole = placement.exclusive and not placement.borrowed
-            return {"cpuset.cpus": str(placement.cpus)} if whole else {}
+        if kind == "vm":  # libvirt sets the rest, further down
+            return {"cpuset.cpus": str(placement.usable(avoid) or placement.cpus)}
         settings = {}
         # Without a list of its own a cgroup follows the kernel's shared pool, at no cost to us.
         if placement.mems != self.machine.memory_nodes or placement.exclusive:
@@ -156,7 +155,7 @@ class Cpusets:
                 kind, wanted = file[7:], IdSet.parse(value)
                 present = self.machine.cpus if kind == "cpus" else self.machine.memory_nodes
                 actual = cgroups.effective(claim.cgroup, kind)
-                exact = claim.placement.exclusive or kind == "mems"
+                exact = claim.placement.is_alone or kind == "mems"
                 if wanted & present and not (
                     actual == wanted & present if exact else actual <= wanted
                 ):

@@ -58,12 +58,12 @@ def topology(machine: Machine, states: Mapping[str, Mapping[str, Any]]) -> Json:
     }
 
 
-def _cell(cell: Cell, exclusive: IdSet) -> Json:
+def _cell(cell: Cell) -> Json:
     return {
         "node": cell.node,
         "vcpus": str(cell.vcpus),
         "pins": [{"vcpu": vcpu, "cpu": cpu} for vcpu, cpu in cell.pins],
-        "shared_cpus": str(cell.shared - exclusive),
+        "shared_cpus": str(cell.shared),
         "page_bytes": cell.page_bytes,
         "size_bytes": cell.size_bytes,
     }
@@ -71,12 +71,13 @@ def _cell(cell: Cell, exclusive: IdSet) -> Json:
 
 def placement(granted: Placement, exclusive: IdSet) -> Json:
     """`exclusive` is every exclusive CPU, which a shared workload's own list leaves out."""
+    granted = granted.without(exclusive)
     view = {
         "name": granted.name,
         "preferred": granted.preferred,
         "optimal": granted.optimal,
         "exclusive": granted.exclusive,
-        "cpus": str(granted.cpus if granted.exclusive else granted.cpus - exclusive),
+        "cpus": str(granted.cpus),
         "mems": str(granted.mems),
         "devices": [device.pci_address for device in granted.devices],
         "memory": [grant._asdict() for grant in granted.memory],
@@ -87,9 +88,8 @@ def placement(granted: Placement, exclusive: IdSet) -> Json:
     if granted.containers:
         view["containers"] = [placement(part, exclusive) for part in granted.containers]
     if granted.cells:
-        others = exclusive - granted.cpus if granted.exclusive else exclusive
-        view["cells"] = [_cell(cell, others) for cell in granted.cells]
-        view["emulator_cpus"] = str(granted.emulator - others)
+        view["cells"] = list(map(_cell, granted.cells))
+        view["emulator_cpus"] = str(granted.emulator)
     return view
 
 

@@ -69,6 +69,21 @@ class Placement(NamedTuple):
         """Shared CPUs that a guest uses beside its own `cpus`."""
         return IdSet.union((self.emulator, *(cell.shared for cell in self.cells))) - self.cpus
 
+    @property
+    def is_alone(self) -> bool:
+        """Every CPU that it uses is its own."""
+        return self.exclusive and not (self.cells and self.borrowed)
+
+    def without(self, taken: IdSet) -> Placement:
+        """With its shared CPUs as they are while `taken` are exclusive."""
+        usable = self.usable(taken)
+        cells = tuple(cell._replace(shared=cell.shared & usable) for cell in self.cells)
+        return self._replace(cpus=self.cpus & usable, cells=cells, emulator=self.emulator & usable)
+
+    def usable(self, taken: IdSet) -> IdSet:
+        """Every CPU that it may run on, while `taken` are exclusive."""
+        return (self.cpus | self.borrowed) - (taken - self.cpus if self.exclusive else taken)
+
     def holding(self) -> Holding:
         shares = [part.cpus for part in self.containers or (self,) if not part.exclusive]
         if self.cells:

@@ -175,7 +175,7 @@ def _admit(session: Session, request: Request, target: Target, earlier: Claim | 
     prepare_devices(session)
     reserve_declared(session)
     placement = _plan(session, request, target, session.ledger.get(name))
-    if placement.exclusive and placement.borrowed and target.kind != "vm":
+    if placement.exclusive != placement.is_alone and target.kind != "vm":
         raise BadInput(
             f"cannot place {name}: only a VM can have dedicated and shared CPUs at once",
             "leave out hw:cpu_policy=mixed and hw:emulator_threads_policy=share",

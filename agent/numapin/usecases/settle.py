@@ -29,9 +29,9 @@ def shared_lists(session: Session, in_force: list[Claim]) -> None:
     light = session.ledger.confined_light_claims(session.machine.cpus)
     for claim in (*in_force, *light):
         listed = claim.settings.get("cpuset.cpus")
-        if claim.placement.exclusive or claim.state != "active" or not listed:
+        if claim.placement.is_alone or claim.state != "active" or not listed:
             continue
-        cpus = str(claim.placement.cpus - to_avoid(claim, in_force))
+        cpus = str(claim.placement.usable(to_avoid(claim, in_force)))
         if cpus and cpus != listed:
             session.ledger.put(claim._replace(settings={**claim.settings, "cpuset.cpus": cpus}))
             if cgroups.id_of(claim.cgroup or ""):

@@ -2,6 +2,7 @@
 """Runs inside the guest: soak SECONDS SEED. Does random things, and checks after each."""
 
 import http.client
+import itertools
 import json
 import random
 import signal
@@ -23,6 +24,7 @@ from numapin.model.idset import IdSet
 PF = "enp129s0"
 seconds, rng = int(sys.argv[1]), random.Random(int(sys.argv[2]))
 began, done, running = time.monotonic(), Counter(), {}
+numbers = itertools.count()
 
 
 def shell(script):
@@ -42,7 +44,7 @@ def api(method, name, body=None):
 
 
 def start():
-    name = f"w{done['start']}"
+    name = f"w{next(numbers)}"
     request = {"cpus": rng.choice([1, 1, 2, 3, "500m"]), "memory": "32Mi"}
     request |= rng.choice([{}, {}, {"vfs": {PF: 1}}, {"hugepages": {"2Mi": "8Mi"}}])
     running[name] = subprocess.Popen(["workload", "buffer", "1", "sleep", "/run/test/"])
