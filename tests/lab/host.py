@@ -16,6 +16,7 @@ CONFIG = "/etc/numapin/config.toml"
 NETWORK = f"""
 sysctl -qw net.ipv6.conf.all.disable_ipv6=1 net.ipv6.conf.default.disable_ipv6=1
 for pf in {FAR_PF} {PF}; do
+    until [ -e /sys/class/net/$pf ]; do sleep 0.2; done
     ip link set $pf up
     echo 4 > /sys/class/net/$pf/device/sriov_numvfs
 done

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from numapin.model.idset import IdSet
-from tests.lab.host import CONFIG, PEER, PF
+from tests.lab.host import CONFIG, FAR_PF, PEER, PF
 from tests.lab.image import as_root
 from tests.lab.vm import PROJECT
 
@@ -39,7 +39,7 @@ def test_install_upgrade_and_purge(dist, host, shape):
     host.run("dpkg -i /lab/numapin.deb", timeout=600)
     host.run("systemctl is-active numapin; systemctl is-enabled numapin")
     host.assert_as_it_was(before)
-    assert contents(host.run("dpkg -L numapin | grep ^/").out.split()) == contents(
+    assert contents(host.run("dpkg -L numapin | grep '^/[a-z]'").out.split()) == contents(
         (dist / "rpm-contents.txt").read_text().split()
     )
     assert CONFIG in host.read("/var/lib/dpkg/info/numapin.conffiles")
@@ -53,9 +53,8 @@ def test_install_upgrade_and_purge(dist, host, shape):
         if c["name"] in ("bcc", "headers", "btf")
     } == {"ok"}
 
-    host.run(
-        f"printf '[pools.fronthaul]\\npf = \"{PF}\"\\nvlan = 0\\n' >> {CONFIG}; systemctl reload numapin"
-    )
+    pools = f'[pools.fronthaul]\npf = "{PF}"\n[pools.bound]\npf = "{FAR_PF}"\nbind = "vfio-pci"'
+    host.run(f"echo '{pools}' >> {CONFIG}; systemctl reload numapin")
     host.write("/etc/systemd/system/test-upf.service", UPF)
     host.write(
         "/etc/numapin/workloads.d/upf.toml",
@@ -63,7 +62,10 @@ def test_install_upgrade_and_purge(dist, host, shape):
     )
     host.run("systemctl daemon-reload; systemctl start test-upf")
     host.wait_for("[ -s /run/test/upf ]")
-    upf, other = int(host.read("/run/test/upf")), host.start_placed("other", "--cpus 1")
+    upf, other = (
+        int(host.read("/run/test/upf")),
+        host.start_placed("other", "--cpus 1 --vf bound=1"),
+    )
     host.connect(host.netdev("upf"))
     view = host.run(
         f"""numapin verify upf --for 5s --json 2> /run/test/progress &
@@ -90,7 +92,10 @@ def test_install_upgrade_and_purge(dist, host, shape):
     assert host.mask(upf) == host.cpus("upf") and "pools.fronthaul" in host.read(CONFIG)
 
     everything = IdSet.parse(host.read("/sys/devices/system/cpu/online"))
-    host.run("dpkg --purge numapin", timeout=600)
+    in_use = host.netdev("upf")
+    assert "vfio-pci" in placed["drivers"]
+    assert "is still in use" in host.run("dpkg --purge numapin 2>&1", timeout=600).out
+    host.run(f"ip address del 192.0.2.1/24 dev {in_use}; ip link set {in_use} down")
     assert [host.mask(pid) for pid in (1, upf, other)] == [everything] * 3
     assert str(host.mask(neighbour)) == "2-3"
     host.run("systemctl restart test-upf; systemctl is-active test-upf; systemctl stop test-upf")
