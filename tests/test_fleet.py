@@ -121,7 +121,9 @@ def test_groups_and_traits(cli, fleet):
 def test_snapshots_lines_and_bad_files(cli, fleet, file, machine, tmp_path):
     machine.times(2, cores=32).nic("eth0", 1, 1, vfs=2)
     lines = file("all.jsonl", "\r\n".join(path.read_text() for path in fleet.iterdir()))
-    chosen = cli("schedule --json", lines, machine.root, "--cpus 2 --vf eth0=1").json["chosen"]
+    chosen = cli("schedule --json", lines, "--from", machine.root, "--cpus 2 --vf eth0=1").json[
+        "chosen"
+    ]
     assert sorted(chosen["providers"].values()) == ["machine:0000:01:00.0", "machine:node1"]
     assert chosen["generation"] == cli("export --from", machine.root).json["generation"]
     (tmp_path / "none").mkdir()

@@ -71,7 +71,10 @@ def export(args: Namespace) -> int:
 
 def schedule_options(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "hosts", metavar="HOSTS", nargs="+", help="exports, snapshots, or folders of them"
+        "hosts", metavar="HOSTS", nargs="*", help="exports, snapshots, or folders of them"
+    )
+    parser.add_argument(
+        "--from", dest="more", action="append", default=[], metavar="PATH", help="another of them"
     )
     arguments.add_request(parser)
     parser.epilog = "Give the JSON to place or run on the chosen host, with --allocation."
@@ -111,10 +114,12 @@ def _schedule_text(view: Json) -> Iterator[str]:
 
 
 def schedule(args: Namespace) -> int:
-    request = arguments.one_request(args)
+    request, paths = arguments.one_request(args), args.hosts + args.more
+    if not paths:
+        raise BadInput("no hosts to choose from", "give what numapin export or snapshot wrote")
     if request.is_bare:
         raise BadInput("nothing to schedule", "give a request, such as --cpus 2, or -f FILE")
     config = arguments.site(args).read_config() if args.config else Config()
-    found = scheduler.schedule(read_hosts(args.hosts, config), request)
+    found = scheduler.schedule(read_hosts(paths, config), request)
     output.show(placement_api.schedule(request, found), args.json, _schedule_text)
     return 0 if found.choice else 1

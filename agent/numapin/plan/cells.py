@@ -265,6 +265,8 @@ class _Fitter:
             if flavor.threads != "prefer":
                 smt = "with" if flavor.threads == "require" else "without"
                 cause += f"; thread policy {flavor.threads} takes free cores {smt} SMT"
+            if pinned and FULL_CORES in self.pinning:
+                cause += f"; {FULL_CORES} gives a cell whole cores only"
             if not self.pages:
                 cause += "; it has no such hugepages"
         return Miss(self.request, self.terms, supply, demands, proven, cause)

@@ -50,6 +50,11 @@ def _owners(tree: Tree) -> Iterator[str]:
             pending += below
 
 
+def _short(cgroup: str) -> str:
+    """With a container's id cut as its engine shows it."""
+    return re.sub(r"([0-9a-f]{12})[0-9a-f]{52}", r"\1", cgroup.rpartition("/")[2])
+
+
 def _list_for(cgroup: str, tree: Tree) -> tuple[str, IdSet]:
     """The nearest cgroup at or above that names CPUs, and those in force."""
     for level in reversed([*cgroups.ancestors(cgroup), cgroup]):
@@ -68,7 +73,7 @@ def find_pinned(
     pinned, free = [], {}
     for cgroup in _owners(tree):
         in_pod = node.containers.get(cgroup)
-        name = in_pod.label if in_pod else cgroup.rpartition("/")[2]
+        name = in_pod.label if in_pod else _short(cgroup)
         subject = Subject(name, cgroup, EMPTY, cgroups.effective(cgroup, "mems", tree), True)
         masks = IdSet.union(cpus.thread_masks(subject, tree).values())
         holder, listed = _list_for(cgroup, tree)

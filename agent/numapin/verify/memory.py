@@ -90,7 +90,10 @@ def allocations(
     )
     if near < LEAST_PAGES or far > limits.remote_allocations * (near + far):
         return check.unless_failed(
-            f"it allocated only {counted(near + far, 'page')}", "sample it while it starts or grows"
+            f"it allocated only {counted(near + far, 'page')}"
+            if near + far
+            else "it allocated nothing",
+            "sample it while it starts or grows",
         )
     return check
 
@@ -168,5 +171,6 @@ def access(
     return unmeasured(
         "access",
         reason,
-        "sample it under load, as root, on a CPU with counters or a kernel with DAMON",
+        "sample it under load, as root, on a CPU with counters"
+        + " or a kernel with DAMON" * one_node,
     )

@@ -94,7 +94,9 @@ def killed_daemon():
 
 def hotplug():
     cpu = Path(f"/sys/devices/system/cpu/cpu{rng.randrange(2, 16)}/online")
-    cpu.write_text("0")
+    if shell(f"echo 0 > {cpu}").returncode:  # the kernel may say EBUSY
+        done["hotplug refused"] += 1
+        return
     rng.choice([start, kill, lambda: time.sleep(1)])()
     cpu.write_text("1")
 
