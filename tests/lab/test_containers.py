@@ -63,6 +63,7 @@ def test_a_refused_container_does_not_start_and_podman_says_why(podman, keys, re
     podman.run("[ ! -e /run/test/started ]")
 
 
+@pytest.mark.slow
 def test_an_engine_without_hooks(podman):
     host = podman
     reserved = host.numapin("place p --cpus 2")

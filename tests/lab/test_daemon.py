@@ -218,6 +218,7 @@ def test_an_unprivileged_user_changes_nothing_and_holds_nobody_up(host):
     assert len(host.mask(pid)) == 16
 
 
+@pytest.mark.slow
 def test_continuous_verification_exports_verdicts_and_says_when_its_probe_dies(host):
     scrape = "curl -s --unix-socket /run/numapin/api.sock http://localhost/metrics"
     host.start_placed("a", "--cpus 2", "buffer 4 ready sleep")

@@ -87,6 +87,7 @@ def test_a_pool_grows_on_top_of_the_pages_that_others_use(host):
         host.run(f"echo 0 > {pool}")
 
 
+@pytest.mark.slow
 def test_dpdk_starts_from_the_generated_arguments(host):
     before = host.state()
     host.configure(GROW + f'[pools.dpdk]\npf = "{PF}"\nbind = "vfio-pci"')
@@ -154,6 +155,7 @@ s = socket.socket(socket.AF_UNIX); s.setsockopt(socket.SOL_SOCKET, socket.SO_PAS
 s.connect(glob.glob("/run/irqbalance/*.sock")[0]); s.send(b"setup"); print(s.recv(9999).split()[-1].decode())'"""
 
 
+@pytest.mark.slow
 def test_irqbalance_is_told_and_keeps_the_operators_own_ban(host):
     saved = masks(host)
     host.run("""mkdir -p /run/irqbalance

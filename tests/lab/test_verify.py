@@ -38,6 +38,7 @@ def counters(host, device, prefix=""):
     )
 
 
+@pytest.mark.slow
 def test_the_demo_passes_and_then_fails(host, capsys):
     demo.story(host)
     aligned, _, misplaced = capsys.readouterr().out.partition("Now another")
@@ -113,6 +114,7 @@ def test_a_vf_in_another_namespace_whose_irq_is_remote(host):
     assert flow["cross_node_irqs"] and report.failed.keys() == {"traffic", "irqs"}
 
 
+@pytest.mark.slow
 def test_sockets_on_a_shared_nic_are_told_apart(host):
     steps = f"ready wait send {PEER} {{}} ready sleep"
     near = host.start_placed("near", f"--cpus 1 --near {FAR_PF}", steps.format(60))
@@ -274,6 +276,7 @@ def test_access_is_told_from_residency(host, buffers, share, verdict):
     assert host.read("/sys/kernel/mm/damon/admin/kdamonds/nr_kdamonds") == "0"
 
 
+@pytest.mark.slow
 def test_hint_faults_convict_an_unpinned_workload(host):
     pid = host.start_placed("u", "--memory 64Mi", "pin 1 buffer 16 ready wait pin 9 read 1")
     access = host.verify("u", f"kill -USR1 {pid}", seconds=6)["u"]["access"]
@@ -306,6 +309,7 @@ def test_the_counter_path_with_software_events(host):
     ],
     ids=["bcc", "headers", "permission"],
 )
+@pytest.mark.slow
 def test_without_probes_the_static_checks_still_run(host, prefix, cause):
     host.start_placed("a", "--cpus 1")
     result = host.run(f"cd /; {prefix} numapin verify a --for 1s --json --strict", check=False)
@@ -320,6 +324,7 @@ def test_without_probes_the_static_checks_still_run(host, prefix, cause):
         )
 
 
+@pytest.mark.slow
 def test_watch_reports_again_and_html_is_written(host):
     host.start_placed("a", "--cpus 1")
     lines = host.run(
