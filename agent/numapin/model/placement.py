@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from numapin.model.idset import EMPTY, IdSet
+from numapin.model.machine import Device
 
 ORDINARY = 0  # the page size that stands for memory outside the hugepage pools
 
@@ -21,6 +22,10 @@ class DeviceGrant(NamedTuple):
     node: int | None
     pf: str | None = None
     vf_index: int | None = None
+
+    @classmethod
+    def of(cls, device: Device, pool: str) -> DeviceGrant:
+        return cls(device.pci_address, pool, device.node, device.pf, device.vf_index)
 
 
 class Holding(NamedTuple):
@@ -72,7 +77,7 @@ class Placement(NamedTuple):
     @property
     def is_alone(self) -> bool:
         """Every CPU that it uses is its own."""
-        return self.exclusive and not (self.cells and self.borrowed)
+        return self.exclusive and not self.borrowed
 
     def without(self, taken: IdSet) -> Placement:
         """With its shared CPUs as they are while `taken` are exclusive."""
@@ -88,7 +93,7 @@ class Placement(NamedTuple):
         shares = [part.cpus for part in self.containers or (self,) if not part.exclusive]
         if self.cells:
             shares = [cell.shared for cell in self.cells if cell.shared]
-            shares += [self.emulator] if self.emulator.mask & ~self.cpus.mask else []
+            shares += [self.emulator] if self.emulator - self.cpus else []
         return Holding(
             self.name,
             self.cpus if self.exclusive else EMPTY,

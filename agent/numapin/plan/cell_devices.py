@@ -43,9 +43,9 @@ def pci_policy(request: Request, terms: Terms) -> str:
 def _need(supply: Supply, want: Want, reach: str, zone_of: Sequence[int]) -> Need:
     machine = supply.machine
     homes = [machine.home_of(device) for device in want.free]
-    by_zone = Counter(zone_of[machine.position[home]] for home in homes if home is not None)
     if reach == "any":
         return Need(want.amount - len(homes), {})
+    by_zone = Counter(zone_of[machine.position[home]] for home in homes if home is not None)
     return Need(want.amount - homes.count(None) * (reach == "unknown"), by_zone)
 
 
@@ -101,7 +101,5 @@ def choose(
         want = want._replace(free=[d for d in want.free if d.pci_address not in taken])
         if not (chosen := whole_groups(_spread(supply, want, option, nodes, before), want.amount)):
             raise Unfit(f"{want.stock.name} shares its free devices with another pool asked for")
-        grants += [
-            DeviceGrant(d.pci_address, want.stock.name, d.node, d.pf, d.vf_index) for d in chosen
-        ]
+        grants += [DeviceGrant.of(d, want.stock.name) for d in chosen]
     return tuple(grants)

@@ -124,9 +124,7 @@ def grant(
         count, taken = counts[demand.label], {device.pci_address for device in chosen}
         more = _choose_devices(supply, demand, count, found.nodes(demand.resource), taken, before)
         chosen += more
-        devices += [
-            DeviceGrant(d.pci_address, demand.label, d.node, d.pf, d.vf_index) for d in more
-        ]
+        devices += [DeviceGrant.of(d, demand.label) for d in more]
         if len(more) > count:
             notes.append(
                 f"{demand.label}: {len(more)} granted for {count}, to keep an IOMMU group whole"

@@ -22,7 +22,7 @@ def _unaligned(supply: Supply, request: Request, terms: Terms, pool: IdSet) -> A
 
 
 def _attempt(supply: Supply, request: Request, terms: Terms, before: Holding) -> Placement | Miss:
-    if request.spec and request.is_guest:
+    if request.is_guest:
         from numapin.plan.cells import place_guest
 
         return place_guest(supply, request, terms, before)

@@ -88,7 +88,7 @@ def create(opened: Opener, site: Site, container: Container, request: Request | 
         if not placement.exclusive:
             cpus = cpus - settle.to_avoid(held, settle.claims_in_force(session)) or cpus
     given = [machine.by_address[a] for a in request.given if a in machine.by_address]
-    grants = tuple(DeviceGrant(d.pci_address, "", d.node, d.pf, d.vf_index) for d in given)
+    grants = tuple(DeviceGrant.of(d, "") for d in given)
     variables = environment(placement._replace(devices=grants), machine)
     return nri.adjustment(cpus, placement.mems, variables, hook_command(site, held.name))
 
