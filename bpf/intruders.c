@@ -1,5 +1,7 @@
 /* Time on exclusive CPUs that went to other tasks, to interrupts and to softirqs. */
 
+#define MIXER 0x9e3779b97f4a7c15ull /* 2^64 over the golden ratio, for hashing */
+
 struct cpu_state {
     u64 task_since, irq_since, softirq_since;
     u32 owner; /* whose exclusive CPU this is */
@@ -26,17 +28,21 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx)
     u64 leaving = ctx->args[1], entering = ctx->args[2];
     state->task_since = now;
     state->running = MEMBER(u32, entering, OFFSET_TASK_PID);
-    key.detail = bpf_get_current_pid_tgid() >> 32;
     key.id = bpf_get_current_cgroup_id();
     key.owner = state->owner;
-    if (!key.detail || owner_of(key.id) == key.owner)
+    if (!bpf_get_current_pid_tgid() || owner_of(key.id) == key.owner)
         return 0;
     if (MEMBER(u32, leaving, OFFSET_TASK_FLAGS) & KERNEL_THREAD &&
         MEMBER(u32, leaving, OFFSET_TASK_CPUS_ALLOWED) == 1)
         key.kind = KIND_PER_CPU_THREAD;
+
+    /* By name and not by pid, which stays the same when a launcher becomes its program. */
+    u64 name[2] = {};
+    bpf_get_current_comm(name, sizeof name);
+    key.detail = (name[0] * MIXER ^ name[1]) * MIXER >> 32;
     struct total *first = add(&key, 1, ran);
     if (first)
-        bpf_get_current_comm(first->name, 16);
+        __builtin_memcpy(first->name, name, sizeof name);
     return 0;
 }
 

@@ -215,6 +215,16 @@ def test_a_matrix_of_planted_faults(host):
     )  # the NIC also ticks outside the window
 
 
+def test_an_intruder_is_named_for_the_program_that_ran(host):
+    """A launcher such as taskset may sleep on the CPU before it becomes the program."""
+    host.configure('[cpu]\npartition = "none"')
+    host.start_placed("open", "--cpus 1")
+    launcher = f"taskset -c {host.cpus('open')} sh -c 'sleep 0.1; exec workload compute 100'"
+    found = host.verify("open", launcher)["open"]["intruders"]["evidence"]["intruders"]
+    names = {entry["name"] for entry in found}
+    assert {"workload of verifier.service", "sh of verifier.service"} <= names, found
+
+
 def test_piled_threads_workqueues_and_a_hog_without_a_partition(host):
     host.configure('[cpu]\npartition = "none"\nsteer-irqs = false')
     pid = host.start_placed("piled", NEAR, "threads 1 pin 8 spinners 1 ready spin")

@@ -99,7 +99,7 @@ def _still_running(subject: Subject, sample: Sample, owner: int) -> Iterator[Row
                 "per_cpu_thread" if tied else "task",
                 owner,
                 cpu,
-                thread,
+                0,
                 cgroups.id_of(cgroup),
                 1,
                 nanoseconds,
