@@ -13,7 +13,7 @@ from numapin.model.config import Config
 from numapin.model.errors import BadInput
 from numapin.model.flavor import flavor_of
 from numapin.model.idset import IdSet
-from numapin.model.machine import Device
+from numapin.model.machine import Device, Node
 from numapin.model.quantity import GI, MI
 from numapin.model.request import Request
 from numapin.plan.matching import Matching, Need, Search
@@ -188,3 +188,22 @@ def test_xml_keeps_the_rest_and_merging_again_changes_nothing():
     ):
         with pytest.raises(BadInput, match=r"a\.xml"):
             merged(bad)
+
+
+def test_a_guest_gets_its_gpus_memory_and_a_vm_is_bound_to_its_cells_alone():
+    gpus = [Device("0000:01:00.0", 0, driver="a", memory_node=2)]
+    machine = machine_of(2, 4, 2, dict, gpus)
+    nodes = (*machine.nodes, Node(2, "gpu", IdSet(), 8 * GI, {}))
+    machine = machine._replace(nodes=nodes, distances=None)
+    request = Request("vm", 2000, memory_bytes=GI, devices={"a": 1}, spec={"hw:numa_nodes": "1"})
+    placement = Planner(machine, Config(pools=POOLS)).attempt(request, [])
+    assert str(placement.mems) == "0,2"
+    domain = ElementTree.fromstring(libvirt.domain_xml(placement, machine, {}))
+    assert domain.find("numatune/memory").get("nodeset") == "0"
+
+
+def test_a_guest_is_told_when_an_iommu_group_gives_it_more(plan, machine):
+    machine.node().nic("eth0", 1, 0, vfs=2, groups=[7, 7])
+    view = plan("--cpus 1 --vf eth0=1 --spec hw:numa_nodes=1").first
+    assert len(view["devices"]) == 2
+    assert view["warnings"] == ["eth0: 2 granted for 1, to keep an IOMMU group whole"]

@@ -1,9 +1,11 @@
 """A paused guest under libvirt, inside the lab's own guest; and a scheduler's answer on a host."""
 
+import re
+
 import pytest
 
 from numapin.model.idset import IdSet
-from tests.lab.host import FAR_PF, PF
+from tests.lab.host import FAR_PF, PF, Report
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 NODES = (IdSet.parse("0-7"), IdSet.parse("8-15"))
@@ -17,6 +19,7 @@ DOMAIN = """<domain type='qemu'>
   <devices><controller type='usb' model='none'/><memballoon model='none'/></devices>
 </domain>"""
 TWO_CELLS = "--spec hw:numa_nodes=2,hw:cpu_policy=dedicated,hw:emulator_threads_policy=isolate"
+PID_FILE = "/run/libvirt/qemu/guest.pid"
 PAGES = "/sys/devices/system/node/node*/hugepages/hugepages-2048kB/nr_hugepages"
 
 
@@ -38,6 +41,10 @@ def start(host):
 
 def vcpu_thread(host, vcpu):
     return host.read(f"/sys/fs/cgroup/machine.slice/*guest.scope/libvirt/vcpu{vcpu}/cgroup.threads")
+
+
+def failures(host):
+    return Report(host.numapin("verify --domain guest --for 0", status=1)["workloads"][0]).failed
 
 
 def test_a_two_cell_guest_passes_and_fails_once_a_vcpu_is_moved(libvirt):
@@ -62,10 +69,12 @@ def test_a_two_cell_guest_passes_and_fails_once_a_vcpu_is_moved(libvirt):
     assert report.failed == {}
     checks = ("vcpus", "cells", "partition", "hugepages", "devices", "intruders")
     assert {report[name]["verdict"] for name in checks} == {"ok"}
-    host.run(f"virsh vcpupin guest 1 {placed['cells'][1]['pins'][0]['cpu']}")
-    view = host.numapin("verify --domain guest --for 0", status=1)["workloads"][0]
-    (failed,) = (check for check in view["checks"] if check["verdict"] == "failed")
-    assert failed["name"] == "vcpus" and "vCPU 1 of cell 0" in failed["summary"]
+    other = placed["cells"][1]["pins"][0]["cpu"]
+    host.run(f"virsh emulatorpin guest {other}")
+    assert f"may use {other}, not only {placed['emulator_cpus']}" in failures(host)["vcpus"]
+    host.run(f"virsh emulatorpin guest {placed['emulator_cpus']}; virsh vcpupin guest 1 {other}")
+    failed = failures(host)
+    assert failed.keys() == {"vcpus"} and failed["vcpus"].startswith("vCPU 1 of cell 0")
 
     host.run("virsh destroy guest")
     host.wait_for("grep -q '\"idle\"' /run/numapin/claims/vm1.json")
@@ -95,6 +104,9 @@ def test_a_mixed_guest_with_no_daemon_and_a_cell_on_the_wrong_node(libvirt):
     host.start_placed("neighbour", f"--cpus 2 --near {FAR_PF}")
     assert not host.mask(vcpu_thread(host, 0)) & host.cpus("neighbour")
     host.end("neighbour")
+
+    host.run(f"migratepages $(cat {PID_FILE}) 1 0")
+    assert re.fullmatch(r"cell 1 has \S+ off its node 1", failures(host)["cells"])
     host.run(
         """virsh destroy guest
         sed -i 's/cellid="1" mode="strict" nodeset="1"/cellid="1" mode="strict" nodeset="0"/' /run/test/vm.xml

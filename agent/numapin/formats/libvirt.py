@@ -80,7 +80,7 @@ def _bind_memory(domain: Element, placement: Placement) -> None:
         size = _cleared(domain, tag)
         size.text, size.attrib = str(sum(c.size_bytes for c in cells) // KI), {"unit": "KiB"}
     tuning = _cleared(domain, "numatune", "memory", "memnode")
-    _add(tuning, "memory", mode="strict", nodeset=placement.mems)
+    _add(tuning, "memory", mode="strict", nodeset=IdSet.of(cell.node for cell in cells))
     for index, cell in enumerate(cells):
         _add(tuning, "memnode", cellid=index, mode="strict", nodeset=cell.node)
     backing = _cleared(domain, "memoryBacking", "hugepages")

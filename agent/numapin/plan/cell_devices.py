@@ -71,11 +71,10 @@ def _spread(
     supply: Supply, want: Want, option: Option, nodes: Sequence[int], before: Holding
 ) -> list[list[Device]]:
     """The IOMMU groups within reach: one from each cell's node in turn, and remote ones last."""
-    machine, groups = supply.machine, dict[str, list[Device]]()
-    for device in sorted(want.free, key=lambda device: device.pci_address not in before.devices):
-        groups.setdefault(supply.inventory.iommu_group(device)[0].pci_address, []).append(device)
+    machine = supply.machine
+    free = sorted(want.free, key=lambda device: device.pci_address not in before.devices)
     zones, turns, ranked = {option.zone_of[at] for at in nodes}, Counter[int | None](), []
-    for group in groups.values():
+    for group in supply.inventory.by_iommu_group(free):
         home = machine.home_of(group[0])
         at = None if home is None else machine.position[home]
         turns[at] += 1

@@ -15,7 +15,7 @@ from numapin.plan import cell_devices
 from numapin.plan.cell_devices import Option
 from numapin.plan.core import Amount
 from numapin.plan.cpus import pick_cpus
-from numapin.plan.grant import Unfit, remarks, with_quota
+from numapin.plan.grant import Unfit, device_memory, remarks, surplus, with_quota
 from numapin.plan.matching import Matching, Search
 from numapin.plan.supply import Demand, Miss, Supply, Terms
 
@@ -199,15 +199,26 @@ class _Fitter:
             emulator=emulator or IdSet(own) | floating,
         )
         if option:
-            anchors = [want.free[0] for want in option.wants if not want.granted]
-            placement = placement._replace(
-                devices=cell_devices.choose(self.supply, option, nodes, self.before),
-                near=tuple(device.pci_address for device in anchors),
-                preferred=option.reach == "node",
-            )
-            notes = remarks(machine, placement, anchors)
-            placement = placement._replace(notes=tuple(notes))
+            placement = self._with_devices(placement, nodes, option)
         return with_quota(placement, request)
+
+    def _with_devices(
+        self, placement: Placement, nodes: Sequence[int], option: Option
+    ) -> Placement:
+        machine = self.machine
+        grants = cell_devices.choose(self.supply, option, nodes, self.before)
+        anchors = [want.free[0] for want in option.wants if not want.granted]
+        own = [machine.by_address[grant.pci_address] for grant in grants]
+        own += map(self.supply.inventory.anchor, self.request.given)
+        placement = placement._replace(
+            mems=placement.mems | device_memory(machine, own),
+            devices=grants,
+            near=tuple(device.pci_address for device in anchors),
+            preferred=option.reach == "node",
+        )
+        asked = {want.stock.name: want.amount for want in option.wants if want.granted}
+        notes = (*surplus(asked, grants), *remarks(machine, placement, anchors))
+        return placement._replace(notes=notes)
 
     def attempt(self, free: int) -> Placement | tuple[int, bool, str]:
         """Or else the cells that have a node, whether it is proven, and any other cause."""

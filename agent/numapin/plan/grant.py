@@ -1,7 +1,8 @@
 """Turns chosen nodes into the CPUs, memory and devices of a placement."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device, Machine
@@ -47,20 +48,20 @@ def _choose_devices(
     supply: Supply, demand: Demand, count: int, nodes: IdSet, taken: set[str], before: Holding
 ) -> list[Device]:
     assert demand.stock
-    machine, groups = supply.machine, dict[str, list[Device]]()
+    machine, inventory, usable = supply.machine, supply.inventory, []
     for device in supply.free_devices(demand.stock.devices):
-        group, home = supply.inventory.iommu_group(device), machine.home_of(device)
-        usable = count > demand.amount.request if home is None else home in nodes
-        if usable and taken.isdisjoint(member.pci_address for member in group):
-            groups.setdefault(group[0].pci_address, []).append(device)
-    per_node = supply.count_per_node(device for group in groups.values() for device in group)
+        home = machine.home_of(device)
+        in_reach = count > demand.amount.request if home is None else home in nodes
+        if in_reach and taken.isdisjoint(d.pci_address for d in inventory.iommu_group(device)):
+            usable.append(device)
+    per_node = supply.count_per_node(usable)
 
     def order(group: list[Device]) -> tuple[bool, int, bool]:
         home = machine.home_of(group[0])
         beside = 0 if home is None else per_node[machine.position[home]]
         return home is None, -min(beside, count), group[0].pci_address not in before.devices
 
-    if chosen := whole_groups(sorted(groups.values(), key=order), count):
+    if chosen := whole_groups(sorted(inventory.by_iommu_group(usable), key=order), count):
         return chosen
     raise Unfit(f"{demand.label} shares its free devices with another pool of this request")
 
@@ -78,6 +79,20 @@ def split_memory(supply: Supply, demand: Demand, tiers: Sequence[IdSet]) -> list
                 missing -= share
         used |= tier
     return sorted(grants)
+
+
+def device_memory(machine: Machine, devices: Iterable[Device]) -> IdSet:
+    """The nodes that are these GPUs' own memory."""
+    nodes = (device.memory_node for device in devices)
+    return IdSet.of(node for node in nodes if node is not None and node in machine.position)
+
+
+def surplus(asked: Mapping[str, int], devices: Iterable[DeviceGrant]) -> list[str]:
+    return [
+        f"{pool}: {count} granted for {asked[pool]}, to keep an IOMMU group whole"
+        for pool, count in Counter(device.pool for device in devices).items()
+        if count > asked[pool]
+    ]
 
 
 def remarks(machine: Machine, placement: Placement, anchors: Sequence[Device]) -> list[str]:
@@ -116,7 +131,7 @@ def with_quota(placement: Placement, request: Request) -> Placement:
 def grant(
     supply: Supply, request: Request, terms: Terms, pool: IdSet, found: Alignment, before: Holding
 ) -> Placement:
-    machine, notes = supply.machine, []
+    machine = supply.machine
     counts = {stock.name: count for stock, count in supply.inventory.stocks_for(request)}
     chosen: list[Device] = []
     devices: list[DeviceGrant] = []
@@ -125,10 +140,6 @@ def grant(
         more = _choose_devices(supply, demand, count, found.nodes(demand.resource), taken, before)
         chosen += more
         devices += [DeviceGrant.of(d, demand.label) for d in more]
-        if len(more) > count:
-            notes.append(
-                f"{demand.label}: {len(more)} granted for {count}, to keep an IOMMU group whole"
-            )
     given = [supply.inventory.anchor(address) for address in request.given]
     anchors = [*map(supply.inventory.anchor, request.near), *given]
     homes = [machine.home_of(device) for device in (*chosen, *anchors)]
@@ -154,11 +165,7 @@ def grant(
     ]
     mems = machine.ram_nodes if terms.policy == "none" or not local else local
     mems |= IdSet.of(part.node for part in memory)
-    mems |= IdSet.of(
-        d.memory_node
-        for d in (*chosen, *given)
-        if d.memory_node in machine.position and d.memory_node is not None
-    )
+    mems |= device_memory(machine, (*chosen, *given))
     placement = Placement(
         name=request.name,
         exclusive=terms.exclusive,
@@ -170,5 +177,5 @@ def grant(
         preferred=found.fit.preferred and None not in homes,
         optimal=found.fit.optimal,
     )
-    notes += remarks(machine, placement, anchors)
-    return with_quota(placement, request)._replace(notes=tuple(notes))
+    notes = (*surplus(counts, devices), *remarks(machine, placement, anchors))
+    return with_quota(placement, request)._replace(notes=notes)

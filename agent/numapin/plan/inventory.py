@@ -1,6 +1,6 @@
 """What a machine has to give under a config, before anything is held."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from numapin.model.config import Config, Pool
@@ -135,6 +135,12 @@ class Inventory:
         if device.iommu_group is None:
             return [device]
         return self._groups.get(device.iommu_group, [device])
+
+    def by_iommu_group(self, devices: Iterable[Device]) -> list[list[Device]]:
+        groups: dict[str, list[Device]] = {}
+        for device in devices:
+            groups.setdefault(self.iommu_group(device)[0].pci_address, []).append(device)
+        return list(groups.values())
 
     def pool_named(self, name: str) -> Stock | None:
         """By its name, its `resource`, or what follows the slash of an extended resource."""
