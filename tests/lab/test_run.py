@@ -127,6 +127,20 @@ def test_place_moves_a_process_and_release_puts_it_back(host):
     host.assert_as_it_was(before)
 
 
+def test_place_takes_along_the_children_of_any_thread_and_nobody_else(host):
+    family = """import subprocess, threading, time
+def start():
+    subprocess.run("workload ready /run/test/grandchild sleep; true", shell=True)
+threading.Thread(target=start).start()"""
+    host.write("/run/test/family.py", family)
+    parent = host.run("python3 /run/test/family.py >/dev/null 2>&1 & echo $!").out
+    host.wait_for("[ -s /run/test/grandchild ]")
+    stranger = host.spawn("stranger")
+    cpus = IdSet.parse(host.numapin(f"place p --pid {parent} --cpus 1")["cpus"])
+    assert host.mask(host.read("/run/test/grandchild")) == cpus
+    assert not host.mask(stranger) & cpus
+
+
 def test_a_grant_outlives_the_command_while_its_children_run(host):
     result = host.run("numapin run --name d --cpus 1 -- sh -c 'workload ready /run/test/d sleep &'")
     assert "stays placed" in result.err

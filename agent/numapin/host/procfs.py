@@ -46,6 +46,22 @@ def stat(thread: int, tree: Tree = LIVE) -> Stat | None:
         return None
 
 
+def descendants(pid: int) -> list[int]:
+    """Finding them reads every process of the host, so first ask whether there are any.
+
+    The kernel's lists of children may skip some, but are empty only when there is none.
+    """
+    threads = LIVE.names(f"proc/{pid}/task")
+    if all(LIVE.read(f"proc/{pid}/task/{thread}/children") == "" for thread in threads):
+        return []
+    import psutil
+
+    try:
+        return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
 def affinity(thread: int, tree: Tree = LIVE) -> IdSet:
     """Empty for a thread that has ended."""
     if tree is not LIVE:

@@ -21,8 +21,9 @@ class Watches:
         self._site, self._mirror, self._inotify = site, Mirror(site.run_dir), events.Inotify()
         self._folders: dict[str, str] = {}  # by workload
         self._names: dict[str, str] = {}  # by folder
-        self._bundles: set[str] = set()  # of containers, until they are removed
-        self._pods: set[str] = set()  # their cgroups, until they are removed
+        # The workloads whose grants last as long as a container's bundle, or a pod's cgroup.
+        self._bundles: dict[str, str] = {}
+        self._pods: dict[str, set[str]] = {}
         self._resting: dict[str, float] = {}
         self._inotify.watch(self._mirror.folder, FOLDER_CHANGES)
 
@@ -31,7 +32,7 @@ class Watches:
 
     def follow_all(self) -> None:
         self._inotify.forget_missing()
-        self._bundles, self._pods = set(), set()
+        self._bundles, self._pods = {}, {}
         self._inotify.watch(self._site.workloads_dir, FOLDER_CHANGES)
         for name in {*self._mirror.names(), *self._folders}:
             self.follow(name)
@@ -49,10 +50,10 @@ class Watches:
             self._inotify.forget(old)
             self._inotify.forget(f"{old}/cgroup.events")
         if claim and claim.kind == "container" and claim.keep:
-            self._bundles.add(claim.keep)
+            self._bundles[claim.keep] = name
             self._inotify.watch(claim.keep, events.DELETE_SELF)
         if claim and claim.kind == "pod" and claim.keep:
-            self._pods.add(claim.keep)
+            self._pods.setdefault(claim.keep, set()).add(name)
             self._inotify.watch(os.path.dirname(claim.keep), PARENT_CHANGES)
         if claim and claim.kind == "vm":
             self._follow_domains()
@@ -88,12 +89,10 @@ class Watches:
                     self._follow_domains()
                 everything |= path == DOMAIN_LEVELS[-1] and entry.endswith(".xml")
             elif path in self._bundles:
-                self._bundles.remove(path)
+                touched.add(self._bundles.pop(path))
                 self._inotify.forget(path)
-                everything = True
             elif f"{path}/{entry}" in self._pods:
-                self._pods.remove(f"{path}/{entry}")
-                everything = True
+                touched.update(self._pods.pop(f"{path}/{entry}"))
             elif path == self._mirror.folder:
                 self._on_claim()
                 name, suffix = os.path.splitext(entry)

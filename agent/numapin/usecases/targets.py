@@ -22,14 +22,6 @@ def _unit_of(session: Session, cgroup: str) -> str | None:
 
 def of_pid(session: Session, pid: int) -> Target:
     """The process, with those of its descendants that share its cgroup."""
-    import psutil
-
-    try:
-        family = (
-            [child.pid for child in psutil.Process(pid).children(recursive=True)] if pid > 0 else []
-        )
-    except (psutil.NoSuchProcess, OverflowError):
-        family = []
     cgroup, stat = cgroups.of_pid(pid), procfs.stat(pid)
     if cgroup is None or not stat or stat.state == "Z":
         raise BadInput(f"no process has pid {pid}", "check it with ps")
@@ -50,6 +42,7 @@ def of_pid(session: Session, pid: int) -> Target:
             f"pid {pid} is the main process of {unit}, and systemd would lose hold of it",
             f"use --unit {unit}",
         )
+    family = procfs.descendants(pid)
     kin = (child for child in family if child != os.getpid() and cgroups.of_pid(child) == cgroup)
     return Target("process", (pid, *kin))
 
