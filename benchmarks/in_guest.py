@@ -80,8 +80,20 @@ def drift(rounds):
     return taken
 
 
+def bare_partition():
+    """The kernel's own part of an exclusive claim: it moves every other task off the CPU."""
+    (cgroup := Path("/sys/fs/cgroup/test-partition")).mkdir()
+    (cgroup / "cpuset.cpus").write_text("1")
+    state = cgroup / "cpuset.cpus.partition"
+    taken = timed(lambda: state.write_text("root"))
+    assert state.read_text() == "root\n"
+    state.write_text("member")
+    cgroup.rmdir()
+    return taken
+
+
 def claims(most):
-    """The time of one more claim, shared and exclusive, beside 10 workloads and beside `most`."""
+    """A shared claim, an exclusive one and a bare partition, beside 10 workloads and `most`."""
     extra, found, placed = sleeper().pid, [], 0
     for count in (10, most):
         for index in range(placed, count):
@@ -95,6 +107,7 @@ def claims(most):
             body = {"request": {"cpus": cpus, "memory": "8Mi"}, "pid": extra}
             times[cpus].append(timed(lambda body=body: api("PUT", "extra", body)))
             api("DELETE", "extra")
+        times["bare"] = [bare_partition() for _ in range(7)]
         found.append([median(taken) for taken in times.values()])
     return found
 
