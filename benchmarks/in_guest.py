@@ -80,21 +80,9 @@ def drift(rounds):
     return taken
 
 
-def bare_partition():
-    """The kernel's own part of an exclusive claim: it moves every other task off the CPU."""
-    (cgroup := Path("/sys/fs/cgroup/test-partition")).mkdir()
-    (cgroup / "cpuset.cpus").write_text("1")
-    state = cgroup / "cpuset.cpus.partition"
-    taken = timed(lambda: state.write_text("root"))
-    assert state.read_text() == "root\n"
-    state.write_text("member")
-    cgroup.rmdir()
-    return taken
-
-
 def claims(most):
-    """A shared claim, an exclusive one and a bare partition, beside 10 workloads and `most`."""
-    extra, found, placed = sleeper().pid, [], 0
+    """The time of one more claim, shared and exclusive, beside 10 workloads and beside `most`."""
+    found, placed = [], 0
     for count in (10, most):
         for index in range(placed, count):
             api(
@@ -104,10 +92,12 @@ def claims(most):
             )
         placed, times = count, {"500m": [], "1": []}
         for cpus in [*times] * 7:
-            body = {"request": {"cpus": cpus, "memory": "8Mi"}, "pid": extra}
+            extra = sleeper()
+            body = {"request": {"cpus": cpus, "memory": "8Mi"}, "pid": extra.pid}
             times[cpus].append(timed(lambda body=body: api("PUT", "extra", body)))
+            extra.kill()
+            extra.wait()
             api("DELETE", "extra")
-        times["bare"] = [bare_partition() for _ in range(7)]
         found.append([median(taken) for taken in times.values()])
     return found
 

@@ -45,11 +45,11 @@ def drift(host, rounds=12):
 
 def claims(host, most=1000):
     serve(host)
-    *ours, bare = zip(*measure(host, "claims", most), strict=True)
-    for kind, (few, many) in zip(("shared", "exclusive"), ours, strict=True):
+    for kind, few, many in zip(
+        ("shared", "exclusive"), *measure(host, "claims", most), strict=True
+    ):
         measured = f"{duration(many)}; at 10, {duration(few)}; {many / few:.1f}x"
         row(f"one {kind} claim at {most} workloads", measured, "3x", many <= 3 * few)
-    row("a partition made by hand", f"{duration(bare[1])}; at 10, {duration(bare[0])}")
 
 
 def cycles(host, count=10_000):

@@ -57,6 +57,21 @@ def test_light_claims_are_summed_and_cgroups_overlap_by_whole_names(folders):
         assert len(ledger.overlapping("/slice")) == 3 and not ledger.overlapping("/sli")
 
 
+def test_only_light_claims_whose_list_is_stale_are_read(folders):
+    lists = {"wide": "0-3", "narrowed": "0-1", "unlisted": None}
+    with writing(*folders) as (ledger, _):
+        for name, listed in lists.items():
+            settings = {"cpuset.cpus": listed} if listed else {}
+            ledger.put(claim(name, "0-3", False)._replace(settings=settings))
+
+        def stale(avoid):
+            found = ledger.light_claims_to_relist(IdSet.parse("0-7"), IdSet.parse(avoid))
+            return [one.name for one in found]
+
+        assert stale("") == stale("6") == ["narrowed"]
+        assert (stale("2-3"), stale("3")) == (["wide"], ["narrowed", "wide"])
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -95,7 +95,7 @@ class Host(Guest):
         self.clean()
 
     def clean(self):
-        self.run(CLEAN)
+        self.run(CLEAN, timeout=900)  # a benchmark leaves a thousand claims
 
     def numapin(self, arguments, status=0):
         command, _, rest = arguments.partition(" ")

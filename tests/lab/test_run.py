@@ -112,6 +112,19 @@ def test_report_25_a_refusal_starts_nothing_and_changes_nothing(host):
 
 
 @both
+def test_without_partitions_a_confined_shared_workload_makes_way_and_returns(host):
+    host.configure('[cpu]\npartition = "none"')
+    web = host.start_placed("web", f"--cpus 500m --near {PF}")
+    node = host.mask(web)
+    during = host.run(
+        f"numapin run --cpus 1 --near {PF} -- sh -c 'workload mask; taskset -cp {web}'"
+    )
+    own, left = (IdSet.parse(line.split()[-1]) for line in during.out.splitlines())
+    assert own <= node and left == node - own
+    assert host.mask(web) == node
+
+
+@both
 def test_place_moves_a_process_and_release_puts_it_back(host):
     pid = host.spawn("p", "buffer 16 move 0 0 threads 2 ready sleep")
     before, cgroup, everything = host.state(), host.read(f"/proc/{pid}/cgroup"), host.mask(pid)

@@ -40,8 +40,22 @@ class Ledger:
     def heavy_claims(self) -> list[Claim]:
         return self._select("WHERE light = 0")
 
-    def confined_light_claims(self, everywhere: IdSet) -> list[Claim]:
-        return self._select("WHERE light = 1 AND shares != ?", str(everywhere))
+    def light_claims_to_relist(self, everywhere: IdSet, avoid: IdSet) -> list[Claim]:
+        """Those whose own list of CPUs is not their share less `avoid`. Only they are decoded."""
+        stale = """WHERE light = 1 AND shares = ?
+            AND json_extract(claim, '$.settings."cpuset.cpus"') != ?"""
+        return [
+            claim
+            for shares in self._light_shares()
+            if shares != str(everywhere)
+            for cpus in [IdSet.union(map(IdSet.parse, shares.split())) - avoid]
+            for claim in self._select(stale, shares, str(cpus))
+        ]
+
+    def _light_shares(self) -> list[str]:
+        return [
+            row[0] for row in self.db.execute("SELECT DISTINCT shares FROM claims WHERE light = 1")
+        ]
 
     def overlapping(self, cgroup: str) -> list[Claim]:
         """Claims on this cgroup, on one above it, or on one inside it."""
@@ -55,11 +69,12 @@ class Ledger:
         memory = self.db.execute(
             "SELECT node, page_bytes, SUM(size_bytes) FROM light_memory GROUP BY 1, 2"
         )
-        lists = self.db.execute("SELECT DISTINCT shares FROM claims WHERE light = 1")
         return Holding(
             "shared workloads",
             memory=tuple(MemoryGrant(*row) for row in memory),
-            shares=tuple(IdSet.parse(cpus) for (text,) in lists for cpus in text.split()),
+            shares=tuple(
+                IdSet.parse(cpus) for text in self._light_shares() for cpus in text.split()
+            ),
         )
 
     def put(self, claim: Claim) -> None:

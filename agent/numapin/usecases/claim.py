@@ -98,7 +98,7 @@ def _intent(session: Session, request: Request, target: Target, placement: Place
         steers_irqs=session.config.steer_irqs and (placement.exclusive or bool(placement.devices)),
         warnings=warnings,
     )
-    avoid = settle.to_avoid(claim, settle.claims_in_force(session))
+    avoid = settle.to_avoid(claim.kind, settle.claims_in_force(session))
     claim = claim._replace(settings=cpusets.wanted(placement, avoid, target.kind))
     undo = cpusets.previous(claim, target.pids)
     if cgroup in session.saved.get("released") and "cpuset.cpus" in undo.get("settings", ()):

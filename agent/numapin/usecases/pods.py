@@ -86,7 +86,7 @@ def create(opened: Opener, site: Site, container: Container, request: Request | 
         placement, machine = held.placement, session.machine
         cpus = placement.cpus
         if not placement.exclusive:
-            cpus = cpus - settle.to_avoid(held, settle.claims_in_force(session)) or cpus
+            cpus = cpus - settle.to_avoid(held.kind, settle.claims_in_force(session)) or cpus
     given = [machine.by_address[a] for a in request.given if a in machine.by_address]
     grants = tuple(DeviceGrant.of(d, "") for d in given)
     variables = environment(placement._replace(devices=grants), machine)

@@ -5,7 +5,7 @@ from functools import partial
 from numapin.enforce import cgroupfs, hugepages, irqs
 from numapin.host import cgroups, others
 from numapin.host.irqs import Irq, of_device
-from numapin.model.claim import Claim
+from numapin.model.claim import Claim, Kind
 from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
 from numapin.usecases.session import Session
@@ -16,22 +16,24 @@ def claims_in_force(session: Session) -> list[Claim]:
     return [claim for claim in session.ledger.heavy_claims() if claim.in_force]
 
 
-def to_avoid(claim: Claim, in_force: list[Claim]) -> IdSet:
+def to_avoid(kind: Kind, in_force: list[Claim]) -> IdSet:
     """What a shared claim's own list of CPUs must leave out.
 
     The kernel takes partitions out by itself, but a list that overlaps a sibling's partition
     breaks that partition. In our shared slice there are no such siblings.
     """
-    return exclusive_cpus(c for c in in_force if c.fence == "none" or claim.kind != "process")
+    return exclusive_cpus(c for c in in_force if c.fence == "none" or kind != "process")
 
 
 def shared_lists(session: Session, in_force: list[Claim]) -> None:
-    light = session.ledger.confined_light_claims(session.machine.cpus)
+    light = session.ledger.light_claims_to_relist(
+        session.machine.cpus, to_avoid("process", in_force)
+    )
     for claim in (*in_force, *light):
         listed = claim.settings.get("cpuset.cpus")
         if claim.placement.is_alone or claim.state != "active" or not listed:
             continue
-        cpus = str(claim.placement.usable(to_avoid(claim, in_force)))
+        cpus = str(claim.placement.usable(to_avoid(claim.kind, in_force)))
         if cpus and cpus != listed:
             session.ledger.put(claim._replace(settings={**claim.settings, "cpuset.cpus": cpus}))
             if cgroups.id_of(claim.cgroup or ""):
