@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -36,8 +37,8 @@ def api(method, name, body=None):
     return view
 
 
-def sleeper(*steps):
-    return subprocess.Popen(["workload", *steps, "sleep", "/run/test/"])
+def sleeper(program="workload"):
+    return subprocess.Popen([program, "sleep", "/run/test/"])
 
 
 def daemon():
@@ -80,25 +81,34 @@ def drift(rounds):
     return taken
 
 
+def _one_more(program, cpus):
+    extra = sleeper(program=program)
+    body = {"request": {"cpus": cpus, "memory": "8Mi"}, "pid": extra.pid}
+    taken = timed(lambda: api("PUT", "extra", body))
+    extra.kill()
+    extra.wait()
+    api("DELETE", "extra")
+    return taken
+
+
 def claims(most):
-    """The time of one more claim, shared and exclusive, beside 10 workloads and beside `most`."""
-    found, placed = [], 0
+    """The time of one more claim, beside 10 workloads and beside `most`.
+
+    A process that joins a cpuset takes its pages along, and the kernel must unmap each from all
+    who share it. So it is timed with a program of its own, and with the one that the rest run.
+    """
+    common, found, placed = shutil.which("workload"), {}, 0
+    programs = {"own code": shutil.copy(common, "/var/tmp"), "common code": common}
+    kinds = {"shared": "500m", "exclusive": "1"}
     for count in (10, most):
         for index in range(placed, count):
-            api(
-                "PUT",
-                f"w{index}",
-                {"request": {"cpus": "10m", "memory": "1Mi"}, "pid": sleeper().pid},
-            )
-        placed, times = count, {"500m": [], "1": []}
-        for cpus in [*times] * 7:
-            extra = sleeper()
-            body = {"request": {"cpus": cpus, "memory": "8Mi"}, "pid": extra.pid}
-            times[cpus].append(timed(lambda body=body: api("PUT", "extra", body)))
-            extra.kill()
-            extra.wait()
-            api("DELETE", "extra")
-        found.append([median(taken) for taken in times.values()])
+            request = {"cpus": "10m", "memory": "1Mi"}
+            api("PUT", f"w{index}", {"request": request, "pid": sleeper().pid})
+        placed = count
+        for code, program in programs.items():
+            turns = [[_one_more(program, cpus) for cpus in kinds.values()] for _ in range(9)]
+            for kind, taken in zip(kinds, zip(*turns, strict=True), strict=True):
+                found.setdefault(f"{kind} claim, {code}", []).append(median(taken))
     return found
 
 

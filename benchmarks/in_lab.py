@@ -45,11 +45,9 @@ def drift(host, rounds=12):
 
 def claims(host, most=1000):
     serve(host)
-    for kind, few, many in zip(
-        ("shared", "exclusive"), *measure(host, "claims", most), strict=True
-    ):
+    for kind, (few, many) in measure(host, "claims", most).items():
         measured = f"{duration(many)}; at 10, {duration(few)}; {many / few:.1f}x"
-        row(f"one {kind} claim at {most} workloads", measured, "3x", many <= 3 * few)
+        row(f"{kind}, at {most}", measured, "3x", many <= 3 * few)
 
 
 def cycles(host, count=10_000):
