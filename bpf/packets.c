@@ -63,10 +63,8 @@ int on_transmit(struct bpf_raw_tracepoint_args *ctx)
     COPY_OF(skb, ctx->args[0]);
     /* This may run in a softirq, so the socket tells whose packet it is, not the current task. */
     u64 socket = FIELD(u64, skb, OFFSET_SKB_SOCKET);
-    if (socket) {
-        u64 node = POINTER(POINTER(socket, OFFSET_SOCKET_CGROUP), OFFSET_CGROUP_NODE);
-        key.owner = owner_of(POINTER(node, OFFSET_NODE_ID));
-    }
+    if (socket)
+        key.owner = owner_of(id_of(POINTER(socket, OFFSET_SOCKET_CGROUP)));
     key.cpu = bpf_get_smp_processor_id();
     add_packet(&key, skb, 0);
     return 0;

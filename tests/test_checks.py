@@ -41,7 +41,9 @@ def test_few_samples_dropped_events_and_missing_hooks(
         1, [Row("pages", 1, 1, node, 0, pages, 0, "")], [], dropped, missing
     )
     check = examination._sampled(
-        "allocations", lambda s: memory.allocations(SUBJECT, hardware, s.rows, Thresholds())
+        SUBJECT,
+        "allocations",
+        lambda s: memory.allocations(SUBJECT, hardware, s.rows, Thresholds()),
     )
     assert check.verdict == verdict
 

@@ -225,6 +225,29 @@ def test_an_intruder_is_named_for_the_program_that_ran(host):
     assert {"workload of verifier.service", "sh of verifier.service"} <= names, found
 
 
+@both
+def test_a_cgroup_that_comes_and_goes_in_the_window_is_the_workloads(host):
+    host.service("w", properties="-p Delegate=yes")
+    host.numapin(f"place --name w --unit test-w.service --cpus 1 --near {PF}")
+    host.run(allow(host, "w", 0))
+    child = f"{cgroup(host, 'w')}/child"
+    during = f"""mkdir {child}; sh -c 'echo $$ > {child}/cgroup.procs; exec workload pages {PAGES}'
+        until rmdir {child}; do sleep 0.1; done"""
+    report = host.verify("w", during)["w"]
+    assert report["allocations"]["evidence"]["remote_pages"] >= PAGES, report
+    intruders = report["intruders"]["evidence"]["intruders"]
+    assert not [entry for entry in intruders if entry["name"].startswith("workload")]
+
+
+def test_a_restart_in_the_window_passes_no_sampled_check(host):
+    host.service("w")
+    host.numapin("place --name w --unit test-w.service --cpus 1")
+    assert host.verify("w")["w"]["migrations"]["verdict"] == "ok"
+    report = host.verify("w", "systemctl restart test-w")["w"]
+    for name in ("allocations", "access", "migrations", "traffic"):
+        assert report[name]["verdict"] == "not measured" and "restarted" in report[name]["summary"]
+
+
 def test_piled_threads_workqueues_and_a_hog_without_a_partition(host):
     host.configure('[cpu]\npartition = "none"\nsteer-irqs = false')
     pid = host.start_placed("piled", NEAR, "threads 1 pin 8 spinners 1 ready spin")

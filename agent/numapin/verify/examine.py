@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import NamedTuple
 
 from numapin.host import cgroups, irqs, procfs
@@ -19,6 +20,7 @@ from numapin.verify.probes import Probes, Sample
 
 BUSY_SHARE = 0.1  # of a CPU, from which a thread counts as busy
 NO_WINDOW = HostCannot("nothing was sampled", "give --for a time")
+RESTARTED = "it restarted, or has a cgroup that the probes did not see"
 
 # Told what is going on, and for how many seconds, where that is known.
 Progress = Callable[[str, float], None]
@@ -36,6 +38,10 @@ def read_mappings(subject: Subject, tree: Tree = LIVE) -> memory.Mappings:
     return {pid: maps for pid, maps in found.items() if maps is not None or procfs.stat(pid, tree)}
 
 
+def _cgroup_ids(subject: Subject) -> set[int]:
+    return set(filter(None, map(cgroups.id_of, cgroups.walk(subject.cgroup))))
+
+
 class Examination:
     def __init__(self, machine: Machine, limits: Thresholds, unmovable: Collection[int]) -> None:
         self.machine, self.limits, self.unmovable = machine, limits, unmovable
@@ -44,6 +50,7 @@ class Examination:
         self.before: dict[str, cpus.Activity] = {}
         self.touched: dict[str, accessed.Touched | str] = {}
         self.vf_packets: dict[str, str] = {}
+        self.partly_seen: set[str] = set()
 
     def _pages_to_watch(self, subjects: Sequence[Subject]) -> dict[str, list[accessed.Page]]:
         """Only a workload on one node that has remote memory needs them."""
@@ -59,9 +66,10 @@ class Examination:
         return pages
 
     def _start_probes(self, subjects: Sequence[Subject], probes: Probes) -> None:
+        probes.load()  # it takes seconds, in which cgroups come and go
         numbered = list(enumerate(subjects, 1))
         probes.start(
-            {cgroups.id_of(one): owner for owner, s in numbered for one in cgroups.walk(s.cgroup)},
+            {one: owner for owner, s in numbered for one in _cgroup_ids(s)},
             {
                 cpu: owner
                 for owner, s in numbered
@@ -69,6 +77,12 @@ class Examination:
                 for cpu in s.cpus & self.machine.cpus
             },
         )
+
+    def _stop_probes(self, subjects: Sequence[Subject], probes: Probes) -> None:
+        now = {s.name: _cgroup_ids(s) for s in subjects}
+        self.sample = probes.stop()
+        watched = set(self.sample.watched)
+        self.partly_seen = {name for name, ids in now.items() if not ids <= watched}
 
     def watch(
         self, subjects: Sequence[Subject], seconds: float, probes: Probes, progress: Progress
@@ -102,7 +116,7 @@ class Examination:
             self.seconds = time.monotonic() - began
             try:
                 if probes.loaded:
-                    self.sample = probes.stop()
+                    self._stop_probes(subjects, probes)
             except HostCannot as error:
                 self.sample = error
             for address, after in vf_packet_counts(self.machine, unseen).items():
@@ -121,7 +135,7 @@ class Examination:
             except HostCannot as error:
                 self.touched = dict.fromkeys(pages, error.message)
 
-    def _sampled(self, name: str, check: Callable[[Sample], Check]) -> Check:
+    def _sampled(self, subject: Subject, name: str, check: Callable[[Sample], Check]) -> Check:
         if isinstance(self.sample, HostCannot):
             return unmeasured(name, self.sample.message, self.sample.hint)
         found = check(self.sample)
@@ -132,6 +146,8 @@ class Examination:
                 f"the probes dropped {self.sample.dropped} events",
                 "verify fewer workloads at once, for a shorter time",
             )
+        if subject.name in self.partly_seen:
+            return found.unless_failed(RESTARTED, "sample it again")
         return found
 
     def _checks(
@@ -144,7 +160,7 @@ class Examination:
         busy = [
             t for t, ticks in after.ticks.items() if ticks - before.ticks.get(t, ticks) >= least
         ]
-        mappings = read_mappings(subject)
+        mappings, sampled = read_mappings(subject), partial(self._sampled, subject)
 
         if subject.cells:
             yield guest.vcpus(subject, masks)
@@ -157,27 +173,29 @@ class Examination:
             yield cpus.threads(subject, masks, cgroups.effective(subject.cgroup, "cpus"), busy)
         yield cpus.quota(subject, max(after.throttled - before.throttled, 0), LIVE)
         yield from memory.residency(subject, machine, mappings, limits)
-        yield self._sampled(
+        yield sampled(
             "allocations",
             lambda s: memory.allocations(subject, machine, s.of("pages", owner), limits),
         )
         sample = self.sample if isinstance(self.sample, Sample) else None
         touched = self.touched.get(subject.name)
+        if subject.name in self.partly_seen:
+            sample, touched = None, RESTARTED
         yield memory.access(subject, machine, mappings, sample, owner, touched, limits)
-        yield self._sampled(
+        yield sampled(
             "migrations", lambda s: memory.migrations(s.of("migrated", owner), s.seconds, limits)
         )
         if subject.devices or subject.near:
             yield traffic.locality(subject, machine)
         counters = {a: text for a, text in self.vf_packets.items() if a in subject.devices}
-        yield self._sampled(
+        yield sampled(
             "traffic", lambda s: traffic.traffic(subject, machine, s, owner, counters, limits)
         )
         if subject.exclusive or subject.devices:
             yield quiet.interrupts(subject, machine, active, self.unmovable, LIVE)
         if subject.exclusive:
             yield quiet.workqueues(subject.cpus, LIVE)
-            yield self._sampled(
+            yield sampled(
                 "intruders",
                 lambda s: quiet.intruders(subject, machine, s, owner, self.unmovable, limits),
             )

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-SOURCES = ("common.h", "pages.c", "access.c", "intruders.c", "packets.c")
+SOURCES = ("common.h", "cgroups.c", "pages.c", "access.c", "intruders.c", "packets.c")
 KINDS = (
     "pages migrated loads remote_loads hint_faults task per_cpu_thread irq softirq "
     "received sent read"
@@ -37,10 +37,15 @@ OFFSETS = {
     "SOCKET_CGROUP": "sock.sk_cgrp_data.cgroup",
     "SOCKET_PROTOCOL": "sock.sk_protocol",
     "CGROUP_NODE": "cgroup.kn",
+    "CGROUP_ROOT": "cgroup.root",
+    "CGROUP_PARENT_STATE": "cgroup.self.parent",
+    "STATE_CGROUP": "cgroup_subsys_state.cgroup",
+    "ROOT_HIERARCHY": "cgroup_root.hierarchy_id",
     "NODE_ID": "kernfs_node.id",
 }
 # Each hook: the check that needs it, and its function.
 TRACEPOINTS = {
+    "cgroup_mkdir": ("new cgroups", "on_new_cgroup"),
     "mm_page_alloc": ("allocations", "on_page_alloc"),
     "mm_migrate_pages": ("migrations", "on_migrate_pages"),
     "sched_switch": ("intruders", "on_switch"),
@@ -195,7 +200,7 @@ class Window:
         ]
         for detach in self.undo:
             detach()
-        dropped = bpf["dropped"][0].value
+        dropped, watched = bpf["dropped"][0].value, [key.value for key in bpf["watched"]]
         for table in ("watched", "parents", "dropped"):
             bpf[table].clear()
         return {
@@ -204,6 +209,7 @@ class Window:
             "running": running,
             "dropped": dropped,
             "missing": self.missing,
+            "watched": watched,
         }
 
 

@@ -46,6 +46,7 @@ class Sample(NamedTuple):
     running: Sequence[tuple[int, int | None, int]]
     dropped: int
     missing: Mapping[str, str]  # why a check's hook could not be attached
+    watched: Sequence[int] = ()  # cgroup ids, with those that were made during the window
 
     def of(self, kind: str, owner: int | None = None) -> list[Row]:
         return [row for row in self.rows if row.kind == kind and owner in (None, row.owner)]
