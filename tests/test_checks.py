@@ -1,5 +1,7 @@
 """Partial evidence may fail a check, but never pass it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from numapin.host.procfs import mappings
@@ -30,6 +32,7 @@ def hardware(machine):
         (1, 3, 0, {}, "not measured"),
         (0, 1000, 7, {}, "not measured"),
         (0, 1000, 0, {"allocations": "no such hook"}, "not measured"),
+        (0, 1000, 0, {"new cgroups": "no such hook"}, "not measured"),
         (1, 1000, 7, {}, "failed"),
     ],
 )
@@ -37,9 +40,8 @@ def test_few_samples_dropped_events_and_missing_hooks(
     hardware, node, pages, dropped, missing, verdict
 ):
     examination = Examination(hardware, Thresholds(), ())
-    examination.sample = Sample(
-        1, [Row("pages", 1, 1, node, 0, pages, 0, "")], [], dropped, missing
-    )
+    sample = Sample(1, [Row("pages", 1, 1, node, 0, pages, 0, "")], [], dropped, missing)
+    examination._stop_probes([SUBJECT], SimpleNamespace(stop=lambda: sample))
     check = examination._sampled(
         SUBJECT,
         "allocations",

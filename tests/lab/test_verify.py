@@ -228,7 +228,7 @@ def test_an_intruder_is_named_for_the_program_that_ran(host):
 @both
 def test_a_cgroup_that_comes_and_goes_in_the_window_is_the_workloads(host):
     host.service("w", properties="-p Delegate=yes")
-    host.numapin(f"place --name w --unit test-w.service --cpus 1 --near {PF}")
+    host.numapin(f"place w --unit test-w.service --cpus 1 --near {PF}")
     host.run(allow(host, "w", 0))
     child = f"{cgroup(host, 'w')}/child"
     during = f"""mkdir {child}; sh -c 'echo $$ > {child}/cgroup.procs; exec workload pages {PAGES}'
@@ -241,7 +241,7 @@ def test_a_cgroup_that_comes_and_goes_in_the_window_is_the_workloads(host):
 
 def test_a_restart_in_the_window_passes_no_sampled_check(host):
     host.service("w")
-    host.numapin("place --name w --unit test-w.service --cpus 1")
+    host.numapin("place w --unit test-w.service --cpus 1")
     assert host.verify("w")["w"]["migrations"]["verdict"] == "ok"
     report = host.verify("w", "systemctl restart test-w")["w"]
     for name in ("allocations", "access", "migrations", "traffic"):

@@ -50,7 +50,7 @@ class Examination:
         self.before: dict[str, cpus.Activity] = {}
         self.touched: dict[str, accessed.Touched | str] = {}
         self.vf_packets: dict[str, str] = {}
-        self.partly_seen: set[str] = set()
+        self.partly_seen: dict[str, str] = {}  # with the reason
 
     def _pages_to_watch(self, subjects: Sequence[Subject]) -> dict[str, list[accessed.Page]]:
         """Only a workload on one node that has remote memory needs them."""
@@ -82,7 +82,10 @@ class Examination:
         now = {s.name: _cgroup_ids(s) for s in subjects}
         self.sample = probes.stop()
         watched = set(self.sample.watched)
-        self.partly_seen = {name for name, ids in now.items() if not ids <= watched}
+        if no_hook := self.sample.missing.get("new cgroups"):
+            self.partly_seen = dict.fromkeys(now, no_hook)
+        else:
+            self.partly_seen = {name: RESTARTED for name, ids in now.items() if not ids <= watched}
 
     def watch(
         self, subjects: Sequence[Subject], seconds: float, probes: Probes, progress: Progress
@@ -146,8 +149,8 @@ class Examination:
                 f"the probes dropped {self.sample.dropped} events",
                 "verify fewer workloads at once, for a shorter time",
             )
-        if subject.name in self.partly_seen:
-            return found.unless_failed(RESTARTED, "sample it again")
+        if reason := self.partly_seen.get(subject.name):
+            return found.unless_failed(reason, "sample it again")
         return found
 
     def _checks(
@@ -179,8 +182,8 @@ class Examination:
         )
         sample = self.sample if isinstance(self.sample, Sample) else None
         touched = self.touched.get(subject.name)
-        if subject.name in self.partly_seen:
-            sample, touched = None, RESTARTED
+        if reason := self.partly_seen.get(subject.name):
+            sample, touched = None, reason
         yield memory.access(subject, machine, mappings, sample, owner, touched, limits)
         yield sampled(
             "migrations", lambda s: memory.migrations(s.of("migrated", owner), s.seconds, limits)
