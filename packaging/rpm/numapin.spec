@@ -39,8 +39,14 @@ PYTHONPATH=%{buildroot}%{python3_sitearch} %{python3} -B -m numapin --version
 %post
 %systemd_post numapin.service
 
+%triggerin -- podman
+%{_libexecdir}/numapin/podman-hooks add || :
+
 %preun
 %systemd_preun numapin.service
+if [ $1 -eq 0 ]; then
+    %{_libexecdir}/numapin/podman-hooks remove || :
+fi
 # By now the daemon has stopped. Workloads go on running, on the whole machine.
 if [ $1 -eq 0 ] && [ -d /run/numapin/claims ]; then
     numapin release --all || :
@@ -60,10 +66,6 @@ fi
 %{_unitdir}/numapin.service
 %{_systemdgeneratordir}/numapin-generator
 %{_datadir}/numapin/
-%dir %{_datadir}/containers
-%dir %{_datadir}/containers/oci
-%dir %{_datadir}/containers/oci/hooks.d
-%{_datadir}/containers/oci/hooks.d/numapin-oci-hook.json
 %{bash_completions_dir}/numapin
 %{zsh_completions_dir}/_numapin
 %{_mandir}/man1/numapin*.1*

@@ -63,6 +63,21 @@ def test_a_refused_container_does_not_start_and_podman_says_why(podman, keys, re
     podman.run("[ ! -e /run/test/started ]")
 
 
+def test_building_and_other_hooks_work_beside_ours_which_plain_containers_never_start(podman):
+    theirs = '{"version": "1.0.0", "hook": {"path": "/usr/bin/touch", "args": ["touch", "/run/test/theirs"]}, "when": {"always": true}, "stages": ["createRuntime"]}'
+    podman.write("/run/test/hooks/theirs.json", theirs)
+    podman.write("/run/test/image/Containerfile", 'FROM localhost/workload\nRUN ["/workload"]\n')
+    podman.write("/etc/containers/containers.conf", '[engine]\nhooks_dir = ["/run/test/hooks"]\n')
+    relay = "/usr/libexec/numapin/relay"
+    try:
+        podman.run("podman build --no-cache --network none -q /run/test/image")
+        podman.run(f"mount --bind /usr/bin/false {relay}; rm -f /run/test/theirs")
+        podman.run(f"{RUN} --rm workload /workload; [ -e /run/test/theirs ]")
+        assert podman.run(f"{RUN} --rm {annotations(cpus=1)} workload /workload", False).status
+    finally:
+        podman.run(f"rm /etc/containers/containers.conf; umount {relay}")
+
+
 @pytest.mark.slow
 def test_an_engine_without_hooks(podman):
     host = podman

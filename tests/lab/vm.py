@@ -28,6 +28,7 @@ INSTALL = """
 [ ! -d /run/systemd/system ] || systemctl stop verifier 2>/dev/null || true
 mountpoint -q /lab || mount -t 9p -o trans=virtio,msize=512000 share /lab
 cp -r --remove-destination /lab/root/. /
+[ ! -e /lab/root/usr/libexec ] || /usr/libexec/numapin/podman-hooks add
 """
 
 
