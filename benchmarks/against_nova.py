@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.table import duration, row
-from numapin.formats.placement_api import export
+from numapin.integrations.openstack.provider_tree import export
 from numapin.model.config import Config
 from numapin.model.hosts import HostState
 from numapin.model.machine import Device

@@ -77,7 +77,7 @@ def pages() -> Iterator[tuple[str, str]]:
         "FILES": listed(FILES.items()),
     }
     yield "man1/numapin.1", page("numapin", 1, "NUMA placement agent", overview)
-    config = files("numapin.formats").joinpath("default_config.toml").read_text("utf-8")
+    config = files("numapin.inputs").joinpath("default_config.toml").read_text("utf-8")
     settings: dict[str, Iterable[str]] = {
         "SYNOPSIS": ["/etc/numapin/config.toml"],
         "DESCRIPTION": [roff(line) + "\n.br" for line in config.splitlines()],

@@ -1,7 +1,7 @@
 """The runtime's side of NRI, for tests and for timing. The lab has a real containerd."""
 
-from numapin.formats import ttrpc
-from numapin.formats.protobuf import Message, field
+from numapin.integrations.kubernetes import ttrpc
+from numapin.integrations.kubernetes.protobuf import Message, field
 
 
 def pod(name, cgroup, **annotations):

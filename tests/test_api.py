@@ -13,13 +13,13 @@ import yaml
 from numapin.model.config import Config
 from numapin.service.api import Server
 from numapin.service.routes import ROUTES
-from numapin.service.state import State
+from numapin.service.state import DaemonState
 from numapin.usecases.site import Site
 
 
 @pytest.fixture
 def call(tmp_path):
-    server = Server(State(Site(None, str(tmp_path)), Config()), str(tmp_path / "api.sock"))
+    server = Server(DaemonState(Site(None, str(tmp_path)), Config()), str(tmp_path / "api.sock"))
 
     def request(method, path, body=None):
         connection = http.client.HTTPConnection("localhost")

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from numapin.formats import libvirt
+from numapin.integrations.libvirt import domain_xml
 from numapin.ledger.codec import decode, encode
 from numapin.model.claim import Claim
 from numapin.model.config import Config
@@ -169,7 +169,9 @@ def test_xml_keeps_the_rest_and_merging_again_changes_nothing():
 
     def merged(text):
         settings = {"0000:01:00.1": {"vlan": 7}}
-        return libvirt.domain_xml(placement, machine, settings, libvirt.parse_domain("a.xml", text))
+        return domain_xml.domain_xml(
+            placement, machine, settings, domain_xml.parse_domain("a.xml", text)
+        )
 
     text = merged(base)
     domain = ElementTree.fromstring(text)
@@ -198,7 +200,7 @@ def test_a_guest_gets_its_gpus_memory_and_a_vm_is_bound_to_its_cells_alone():
     request = Request("vm", 2000, memory_bytes=GI, devices={"a": 1}, spec={"hw:numa_nodes": "1"})
     placement = Planner(machine, Config(pools=POOLS)).attempt(request, [])
     assert str(placement.mems) == "0,2"
-    domain = ElementTree.fromstring(libvirt.domain_xml(placement, machine, {}))
+    domain = ElementTree.fromstring(domain_xml.domain_xml(placement, machine, {}))
     assert domain.find("numatune/memory").get("nodeset") == "0"
 
 

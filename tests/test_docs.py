@@ -7,8 +7,8 @@ from pathlib import Path
 
 from numapin import __version__
 from numapin.cli.main import COMMANDS, parser_for
-from numapin.formats import config, request, spec
-from numapin.formats.documents import parse_documents
+from numapin.inputs import config, request, spec
+from numapin.inputs.documents import parse_documents
 from numapin.model.config import Config
 from numapin.model.request import OPTIONS
 from numapin.service.routes import ROUTES

@@ -8,10 +8,10 @@ from importlib.resources import files
 import pytest
 
 from numapin import BadInput
-from numapin.formats.config import config_in, config_view, read_config
-from numapin.formats.declared import drop_in, read_declared
-from numapin.formats.documents import Field, Source, parse_documents
-from numapin.formats.request import read_requests, requests_in
+from numapin.inputs.config import config_in, config_view, read_config
+from numapin.inputs.declared import drop_in, read_declared
+from numapin.inputs.documents import Field, Source, parse_documents
+from numapin.inputs.request import read_requests, requests_in
 from numapin.model.config import Config
 from numapin.model.idset import IdSet
 from numapin.model.quantity import parse_bytes, parse_millicpus
@@ -166,7 +166,7 @@ def test_config_init_writes_the_defaults_once_and_its_examples_are_valid(cli, fi
     examples = re.sub(
         r"(?m)^# (?=[\w-]+ =|\[)",
         "",
-        files("numapin.formats").joinpath("default_config.toml").read_text(),
+        files("numapin.inputs").joinpath("default_config.toml").read_text(),
     )
     config = read_config(str(file("examples.toml", examples)))
     assert config.pools and config.thresholds == Config().thresholds

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from numapin.formats.host_state import generation, read_state, state_view
-from numapin.formats.placement_api import export
+from numapin.inputs.host_state import generation, read_state, state_view
+from numapin.integrations.openstack.provider_tree import export
 from numapin.model.config import Config, Identity
 from numapin.model.hosts import HostState
 from numapin.model.idset import IdSet
@@ -15,7 +15,7 @@ from numapin.model.quantity import GI
 from numapin.model.request import Request
 from numapin.plan.candidates import Candidates, query_for
 from numapin.plan.planner import Planner
-from numapin.plan.providers import Tree
+from numapin.plan.providers import ProviderTree
 from tests.guests import machine_of, random_guest, random_host
 
 
@@ -39,7 +39,7 @@ def test_a_host_that_fits_is_a_candidate_and_fits_the_same_inside_its_allocation
         host, request = HostState("h", machine, config, tuple(holdings)), random_request(rng)
         assert read_state(json.loads(json.dumps(state_view(host))), "")[:4] == host[:4]
         planner = Planner(machine, config)
-        tree, placement = Tree(host, planner.inventory), planner.attempt(request, holdings)
+        tree, placement = ProviderTree(host, planner.inventory), planner.attempt(request, holdings)
         lack = Candidates(tree.providers, query_for(request)).lack()
         ruled_out += bool(lack)
         if placement:

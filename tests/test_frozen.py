@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numapin
 from numapin.cli.main import COMMANDS, parser_for
-from numapin.formats import config, request, spec
-from numapin.formats.declared import read_declared
-from numapin.formats.env import environment
-from numapin.formats.fleet import read_hosts
-from numapin.formats.host_state import state_view
-from numapin.formats.views import claim as claim_view
+from numapin.enforce.environment import environment
+from numapin.inputs import config, request, spec
+from numapin.inputs.declared import read_declared
+from numapin.inputs.fleet import read_hosts
+from numapin.inputs.host_state import state_view
 from numapin.ledger.codec import encode
 from numapin.ledger.saved import Saved
 from numapin.ledger.store import writing
@@ -23,6 +22,7 @@ from numapin.model.config import Config
 from numapin.model.flavor import WORDS
 from numapin.model.idset import EMPTY
 from numapin.model.request import OPTIONS
+from numapin.reports.views import claim as claim_view
 from numapin.service import metrics
 from numapin.service.routes import ROUTES
 

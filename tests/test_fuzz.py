@@ -9,15 +9,16 @@ from contextlib import suppress
 
 import pytest
 
-from numapin.formats import libvirt, nri, ttrpc
-from numapin.formats.config import config_in
-from numapin.formats.documents import decode, parse_documents
-from numapin.formats.host_state import read_state, state_view
-from numapin.formats.kubeconfig import read_kubeconfig
-from numapin.formats.placement_api import export
-from numapin.formats.protobuf import field
-from numapin.formats.request import requests_in
 from numapin.host import tree
+from numapin.inputs.config import config_in
+from numapin.inputs.documents import decode, parse_documents
+from numapin.inputs.host_state import read_state, state_view
+from numapin.inputs.request import requests_in
+from numapin.integrations.kubernetes import nri, ttrpc
+from numapin.integrations.kubernetes.kubeconfig import read_kubeconfig
+from numapin.integrations.kubernetes.protobuf import field
+from numapin.integrations.libvirt import domain_xml
+from numapin.integrations.openstack.provider_tree import export
 from numapin.model import quantity
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, NumapinError
@@ -201,8 +202,8 @@ def test_domains_and_kubeconfigs(file):
     )
     xml = "<domain><iothreads>2</iothreads><iothreadids><iothread id='1'/></iothreadids><cpu/></domain>"
     fuzz(
-        lambda rng: libvirt.domain_xml(
-            placement, MACHINE, {}, libvirt.parse_domain("d", damaged(rng, xml))
+        lambda rng: domain_xml.domain_xml(
+            placement, MACHINE, {}, domain_xml.parse_domain("d", damaged(rng, xml))
         )
     )
     named = {"context": {"cluster": "a", "user": "a"}, "cluster": {"server": "s"}, "user": {"token": "t", "client-key-data": "YQ==", "client-certificate": "k"}}  # fmt: skip

@@ -8,16 +8,16 @@ from contextlib import suppress
 
 import pytest
 
-from numapin.formats import nri, ttrpc
-from numapin.formats.kubeconfig import read_kubeconfig
-from numapin.formats.protobuf import Message, field
-from numapin.host.handed import handed_devices
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
+from numapin.integrations.kubernetes import nri, ttrpc
+from numapin.integrations.kubernetes.device_plugins import allocated_devices
+from numapin.integrations.kubernetes.kubeconfig import read_kubeconfig
+from numapin.integrations.kubernetes.protobuf import Message, field
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, HostCannot
 from numapin.service.nri import converse
-from numapin.service.state import State
+from numapin.service.state import DaemonState
 from numapin.usecases.site import Site
 from tests.nri_runtime import Runtime, container, pod
 
@@ -36,7 +36,7 @@ def test_frames_survive_any_split_and_interleaving():
 
 def test_a_conversation_without_a_claim(tmp_path):
     ours, theirs = socket.socketpair()
-    state = State(Site(None, str(tmp_path)), Config())
+    state = DaemonState(Site(None, str(tmp_path)), Config())
 
     def plugin():
         with ours, suppress(HostCannot):
@@ -82,7 +82,7 @@ def test_the_devices_that_a_container_was_handed(machine):
     tree = Folder(str(machine.root))
 
     def handed(files=(), environment=()):
-        return handed_devices(read_machine(tree), tree, files, environment)
+        return allocated_devices(read_machine(tree), tree, files, environment)
 
     assert handed([("/dev/vfio/8", 0, 0)], ["PCIDEVICE_X=0000:01:01.2"]) == (
         "0000:01:01.1",

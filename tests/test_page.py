@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from numapin.formats import views
-from numapin.formats.page import render
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
+from numapin.reports import views
+from numapin.reports.page import render
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 

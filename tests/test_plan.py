@@ -10,8 +10,8 @@ from numapin.model.config import Config, Pool
 from numapin.model.idset import IdSet
 from numapin.model.placement import Placement
 from numapin.model.request import OPTIONS, POLICIES, RULES, Request
+from numapin.plan.conflicts import conflicts, relocated
 from numapin.plan.planner import Planner
-from numapin.plan.standing import conflicts, relocated
 from tests.machines import GI, Sysfs
 
 GPUS = '[pools.gpu]\ndriver = "nvidia"\n'

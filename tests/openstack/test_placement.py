@@ -7,15 +7,15 @@ from collections import Counter
 
 import pytest
 
-from numapin.formats.placement_api import export, uuid_of
+from numapin.integrations.http_client import Client
+from numapin.integrations.openstack.placement import synchronise
+from numapin.integrations.openstack.provider_tree import export, uuid_of
 from numapin.model.config import Identity
 from numapin.model.endpoint import Endpoint
 from numapin.model.hosts import HostState
 from numapin.plan.candidates import Candidates, query_for
 from numapin.plan.planner import Planner
-from numapin.plan.providers import Tree
-from numapin.remote.client import Client
-from numapin.remote.placement import synchronise
+from numapin.plan.providers import ProviderTree
 from tests.guests import random_host
 from tests.openstack.peers import HERE, python
 from tests.servers import free_port, serving
@@ -52,7 +52,7 @@ def test_its_candidates_are_ours(service):
         holdings = [holding._replace(ours=number % 3 > 0) for holding in holdings]
         host = HostState(f"h{number}", machine, config, tuple(holdings))
         assert synchronise(service, export(host))
-        trees.append(Tree(host, Planner(machine, config).inventory))
+        trees.append(ProviderTree(host, Planner(machine, config).inventory))
     for _ in range(120):
         request = random_request(rng)
         trait = rng.choice(

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numapin.cli import output
-from numapin.formats.documents import Field, Source, parse_documents, read_text
-from numapin.formats.request import CHOICES, overlay, read_requests
 from numapin.host.tree import LIVE, Tree, open_snapshot
+from numapin.inputs.documents import Field, Source, parse_documents, read_text
+from numapin.inputs.request import CHOICES, overlay, read_requests
 from numapin.model.config import Config
 from numapin.model.errors import BadInput
 from numapin.model.request import Request

@@ -8,7 +8,6 @@ from contextlib import closing
 from typing import BinaryIO
 
 from numapin.cli import arguments, output, report
-from numapin.formats import views
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE, Tree
 from numapin.model.config import Config
@@ -16,6 +15,7 @@ from numapin.model.errors import BadInput, HostCannot
 from numapin.model.hosts import HostState
 from numapin.model.quantity import parse_seconds
 from numapin.plan.inventory import with_overrides
+from numapin.reports import views
 
 
 def _create(path: str) -> BinaryIO:
@@ -72,7 +72,7 @@ def verify(args: Namespace) -> int:
             )
             output.show(view, args.json, report.verification, one_line=args.watch)
             if args.html:
-                from numapin.formats.page import render
+                from numapin.reports.page import render
 
                 machine = views.topology(with_overrides(read_machine(LIVE), config), {})
                 with _create(args.html) as file:
@@ -137,9 +137,9 @@ def snapshot_options(parser: ArgumentParser) -> None:
 
 
 def snapshot(args: Namespace) -> int:
-    from numapin.formats.host_state import IN_SNAPSHOT, state_view
-    from numapin.host.recorder import Recorder
+    from numapin.inputs.host_state import IN_SNAPSHOT, state_view
     from numapin.usecases.exports import host_name, live_state
+    from numapin.verify.recorder import Recorder
 
     tree, config = arguments.host(args)
     recorder = Recorder(tree)

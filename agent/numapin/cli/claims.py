@@ -5,8 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from numapin.cli import arguments, output, text
-from numapin.formats import env as env_formats
-from numapin.formats.views import Json
+from numapin.enforce import environment as env_formats
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
 from numapin.model.claim import Claim
@@ -14,6 +13,7 @@ from numapin.model.errors import BadInput
 from numapin.model.machine import Machine
 from numapin.model.names import parse_name, parse_unit
 from numapin.model.placement import Placement
+from numapin.reports.views import Json
 from numapin.usecases import preview, survey
 from numapin.usecases.session import Event, session
 
@@ -110,12 +110,12 @@ def env_options(parser: ArgumentParser) -> None:
 
 def _domain_xml(args: Namespace, placement: Placement, machine: Machine) -> str:
     from numapin.enforce.devices import wanted
-    from numapin.formats import libvirt
-    from numapin.formats.documents import read_text
+    from numapin.inputs.documents import read_text
+    from numapin.integrations.libvirt import domain_xml
 
-    domain = libvirt.parse_domain(args.merge, read_text(args.merge)) if args.merge else None
+    domain = domain_xml.parse_domain(args.merge, read_text(args.merge)) if args.merge else None
     settings = wanted(placement, arguments.site(args).read_config())
-    return libvirt.domain_xml(placement, machine, settings, domain)
+    return domain_xml.domain_xml(placement, machine, settings, domain)
 
 
 def env(args: Namespace) -> int:

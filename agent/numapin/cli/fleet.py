@@ -5,16 +5,16 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from numapin.cli import arguments, output, text
-from numapin.formats import placement_api
-from numapin.formats.documents import read_text
-from numapin.formats.fleet import read_hosts, snapshot_state
-from numapin.formats.views import Json
 from numapin.host.tree import LIVE
+from numapin.inputs.documents import read_text
+from numapin.inputs.fleet import read_hosts, snapshot_state
+from numapin.integrations.openstack import provider_tree
 from numapin.model.config import Config
 from numapin.model.endpoint import Endpoint
 from numapin.model.errors import BadInput, HostCannot
 from numapin.model.quantity import counted
 from numapin.plan import scheduler
+from numapin.reports.views import Json
 from numapin.usecases.exports import live_state
 
 HOSTS_SHOWN = 10
@@ -46,19 +46,19 @@ def export(args: Namespace) -> int:
     if host.error:
         raise HostCannot(f"what {host.name} holds is unknown: {host.error}", "take a new snapshot")
     if nrt:
-        from numapin.formats.nrt import topology
+        from numapin.integrations.kubernetes.nrt import topology
 
         view = topology(host)
     else:
-        view = placement_api.export(host)
+        view = provider_tree.export(host)
     if args.kubeconfig:
-        from numapin.formats.kubeconfig import read_kubeconfig
-        from numapin.remote.kubernetes import publish
+        from numapin.integrations.kubernetes.api_server import publish
+        from numapin.integrations.kubernetes.kubeconfig import read_kubeconfig
 
         publish(read_kubeconfig(args.kubeconfig), view)
         output.show({"host": host.name}, args.json, lambda _: [f"{host.name}: published"])
     elif args.url:
-        from numapin.remote.placement import synchronise
+        from numapin.integrations.openstack.placement import synchronise
 
         token = read_text(args.token_file).strip() if args.token_file else ""
         changed = synchronise(Endpoint(args.url, token), view)
@@ -121,5 +121,5 @@ def schedule(args: Namespace) -> int:
         raise BadInput("nothing to schedule", "give a request, such as --cpus 2, or -f FILE")
     config = arguments.site(args).read_config() if args.config else Config()
     found = scheduler.schedule(read_hosts(paths, config), request)
-    output.show(placement_api.schedule(request, found), args.json, _schedule_text)
+    output.show(provider_tree.schedule(request, found), args.json, _schedule_text)
     return 0 if found.choice else 1

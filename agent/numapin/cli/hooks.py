@@ -25,7 +25,7 @@ def _unit(args: Namespace) -> None:
 
 def _container(args: Namespace) -> None:
     from numapin.cli.claims import tell
-    from numapin.formats.documents import read_text
+    from numapin.inputs.documents import read_text
     from numapin.usecases.containers import answer_hook
     from numapin.usecases.session import session
 

@@ -62,7 +62,7 @@ def failure(error: NumapinError, as_json: bool) -> None:
     remark(error.message)
     if refusal := getattr(error, "refusal", None):
         from numapin.cli.text import refusal_details
-        from numapin.formats import views
+        from numapin.reports import views
 
         view |= views.refusal(refusal)
         write_lines(refusal_details(view), sys.stderr)

@@ -5,9 +5,9 @@ from itertools import groupby
 
 from numapin.cli.output import WIDTH, wrapped
 from numapin.cli.text import field
-from numapin.formats.views import Json
 from numapin.model.idset import IdSet
 from numapin.model.quantity import counted, format_bytes
+from numapin.reports.views import Json
 
 KINDS = {
     "gpu": "GPU memory",

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from numapin.cli import arguments, output, text
-from numapin.formats import views
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
 from numapin.model.errors import BadInput
@@ -12,6 +11,7 @@ from numapin.model.quantity import format_bytes, parse_bytes, parse_millicpus
 from numapin.model.request import Request
 from numapin.plan import reservation
 from numapin.plan.inventory import Inventory, with_overrides
+from numapin.reports import views
 from numapin.usecases import preview, survey
 
 RESERVATION_FLAGS = (
@@ -46,7 +46,7 @@ def plan_options(parser: ArgumentParser) -> None:
 
 
 def _known_requests(args: Namespace) -> list[Request]:
-    from numapin.formats.declared import read_declared
+    from numapin.inputs.declared import read_declared
     from numapin.usecases.reserve import choosiest_first
 
     site, requests = arguments.site(args), {}
@@ -90,7 +90,7 @@ def _allocatable_text(view: views.Json) -> Iterator[str]:
 
 
 def allocatable(args: Namespace) -> int:
-    from numapin.formats.config import read_reservation
+    from numapin.inputs.config import read_reservation
 
     tree, config = arguments.host(args)
     given = {flag: getattr(args, flag.replace("-", "_")) for flag, _ in RESERVATION_FLAGS}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from numapin.cli.output import wrapped
-from numapin.formats.views import Json
 from numapin.model.idset import IdSet
 from numapin.model.quantity import counted
+from numapin.reports.views import Json
 
 AFFINITY_LINES = 8
 WORDS = {"ok": "ok", "failed": "FAILED", "not measured": "not measured"}

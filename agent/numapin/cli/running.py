@@ -12,13 +12,13 @@ from typing import NoReturn
 
 from numapin.cli import arguments, output
 from numapin.cli.claims import tell, warn
-from numapin.formats import views
-from numapin.formats.env import environment
+from numapin.enforce.environment import environment
 from numapin.host import abilities
 from numapin.model.claim import Claim, Target
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, NumapinError
 from numapin.model.idset import EMPTY
+from numapin.reports import views
 from numapin.usecases.claim import claim
 from numapin.usecases.exports import inside_allocation
 from numapin.usecases.release import reap

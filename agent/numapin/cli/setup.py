@@ -8,12 +8,12 @@ from importlib.resources import files
 from typing import Any
 
 from numapin.cli import arguments, output
-from numapin.formats.config import config_view
-from numapin.formats.declared import read_declared
-from numapin.formats.views import Json
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE, open_snapshot
+from numapin.inputs.config import config_view
+from numapin.inputs.declared import read_declared
 from numapin.plan.planner import Planner
+from numapin.reports.views import Json
 from numapin.usecases.doctor import config_warnings, diagnose
 from numapin.usecases.site import Site
 
@@ -57,7 +57,7 @@ def _init(site: Site) -> Json:
     if changed := not os.path.lexists(site.config_path):
         os.makedirs(site.workloads_dir, exist_ok=True)
         with open(site.config_path, "x", encoding="utf-8") as file:
-            file.write(files("numapin.formats").joinpath("default_config.toml").read_text("utf-8"))
+            file.write(files("numapin.inputs").joinpath("default_config.toml").read_text("utf-8"))
     return {"path": site.config_path, "changed": changed}
 
 

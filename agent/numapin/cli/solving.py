@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
 from numapin.cli import arguments
-from numapin.formats import cases
-from numapin.formats.documents import read_text
+from numapin.inputs import cases
+from numapin.inputs.documents import read_text
 from numapin.model.request import RULES, Rule
 
 MAX_BYTES = 256 << 20

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from numapin.cli.output import wrapped
-from numapin.formats.views import Json
 from numapin.model.idset import IdSet
 from numapin.model.quantity import format_bytes, format_millicpus
+from numapin.reports.views import Json
 
 NODES_SHOWN = 8
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from numapin.enforce import cgroupfs, systemd
+from numapin.enforce import cgroupfs
 from numapin.enforce.files import WriteFailed
-from numapin.enforce.systemd import PERIOD, NoSuchUnit, Systemd
 from numapin.host import cgroups
+from numapin.integrations.systemd import manager
+from numapin.integrations.systemd.manager import PERIOD, NoSuchUnit, Systemd
 from numapin.model.claim import Claim, Kind, own_slice
 from numapin.model.config import Config, Fence
 from numapin.model.errors import HostCannot
@@ -88,7 +89,7 @@ class Cpusets:
         self, claim: Claim, settings: Mapping[str, str]
     ) -> tuple[dict[str, str], dict[str, str]]:
         """What goes through systemd, and what is written directly."""
-        managed = {f: v for f, v in settings.items() if claim.unit and f in systemd.PROPERTIES}
+        managed = {f: v for f, v in settings.items() if claim.unit and f in manager.PROPERTIES}
         return managed, {f: v for f, v in settings.items() if f not in managed}
 
     def previous(self, claim: Claim, pids: Sequence[int]) -> dict[str, Any]:
@@ -100,7 +101,7 @@ class Cpusets:
         undo: dict[str, Any] = {"settings": cgroupfs.settings(claim.cgroup, direct)}
         if self.manager and claim.unit:
             undo["settings"] |= self.manager.settings(claim.unit, managed)
-            undo["drop_ins"] = systemd.drop_ins(claim.unit, managed)
+            undo["drop_ins"] = manager.drop_ins(claim.unit, managed)
         return undo
 
     def set(self, claim: Claim, settings: Mapping[str, str]) -> None:
@@ -242,7 +243,7 @@ class Cpusets:
                 self.set(claim, self._split(claim, before)[0])
         if claim.unit:
             managed = self._split(claim, before)[0]
-            systemd.remove_drop_ins(
+            manager.remove_drop_ins(
                 claim.unit, managed.keys() - set(claim.undo.get("drop_ins", ()))
             )
         left = cgroups.ids(claim.cgroup, "cpuset.cpus")

@@ -10,7 +10,7 @@ from numapin.model.request import NOTHING, Request
 
 # Whoever holds the ledger's lock and finds "claiming" or "releasing" has found a crash.
 # "idle" is held for a workload that is not running: nothing is enforced.
-State = Literal["claiming", "active", "idle", "releasing"]
+ClaimState = Literal["claiming", "active", "idle", "releasing"]
 # "process" gets a cgroup of ours. The others keep their own.
 Kind = Literal["process", "adopted", "declared", "container", "pod", "vm"]
 # Their grant is set aside first, and enforced once their engine has made a cgroup.
@@ -28,7 +28,7 @@ class Target(NamedTuple):
 class Claim(NamedTuple):
     request: Request
     placement: Placement
-    state: State
+    state: ClaimState
     kind: Kind
     boot_id: str = ""
     cgroup: str | None = None

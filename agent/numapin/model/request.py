@@ -51,7 +51,7 @@ class Request(NamedTuple):
     scope: Scope | None = None
     cpu_policy: CpuPolicy | None = None
     options: Mapping[str, bool] = NOTHING
-    spec: Mapping[str, str] = NOTHING  # Nova's keys, as formats/spec.py spells them
+    spec: Mapping[str, str] = NOTHING  # Nova's keys, as inputs/spec.py spells them
     affinity: str | None = None  # these two name groups, and only a scheduler reads them
     anti_affinity: str | None = None
     qos: Qos = "Guaranteed"

@@ -42,7 +42,7 @@ def pool_trait(name: str) -> str:
     return "CUSTOM_POOL_" + re.sub("[^A-Z0-9]", "_", name.upper())[:200]
 
 
-class Tree:
+class ProviderTree:
     def __init__(self, host: HostState, inventory: Inventory) -> None:
         self.host, self.inventory, self.machine = host, inventory, inventory.machine
         self._parts = self._device_parts()

@@ -9,7 +9,7 @@ from numapin.model.placement import Placement, Refusal
 from numapin.model.request import Request
 from numapin.plan.candidates import Candidates, Query, query_for
 from numapin.plan.planner import Planner
-from numapin.plan.providers import Tree
+from numapin.plan.providers import ProviderTree
 from numapin.plan.supply import Supply
 
 Step = Literal["candidates", "anti-affinity", "affinity", "numa"]
@@ -29,7 +29,7 @@ class Weighed(NamedTuple):
 
 
 class Choice(NamedTuple):
-    tree: Tree
+    tree: ProviderTree
     placement: Placement
 
 
@@ -51,7 +51,7 @@ def _judge(host: HostState, request: Request, query: Query) -> Out | tuple[Weigh
     if host.error:
         return Out(host.name, "candidates", f"what it holds is unknown: {host.error}")
     planner = Planner(host.machine, host.config)
-    tree = Tree(host, planner.inventory)
+    tree = ProviderTree(host, planner.inventory)
     if lack := Candidates(tree.providers, query).lack():
         return Out(host.name, "candidates", lack)
     if members := host.groups.get(request.anti_affinity or ""):

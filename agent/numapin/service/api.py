@@ -16,12 +16,12 @@ from urllib.parse import unquote
 
 import h11
 
-from numapin.formats import views
-from numapin.formats.documents import Field, Source, decode, parse_json
+from numapin.inputs.documents import Field, Source, decode, parse_json
+from numapin.integrations.systemd.notify import log
 from numapin.model.errors import HostCannot, NumapinError
-from numapin.service.notify import log
+from numapin.reports import views
 from numapin.service.routes import PUBLIC, ROUTES, Call, Route
-from numapin.service.state import State
+from numapin.service.state import DaemonState
 from numapin.usecases.session import Event
 
 MAX_BODY_BYTES = 1 << 20
@@ -93,7 +93,7 @@ class _Exchange:
         return Field(parse_json(decode(bytes(data), "body") or "{}"), Source("body"))
 
     def answer(
-        self, state: State, routes: Mapping[tuple[str, str], Route], privileged: bool
+        self, state: DaemonState, routes: Mapping[tuple[str, str], Route], privileged: bool
     ) -> tuple[int, Any]:
         request = self._next()
         path, name = unquote(request.target.decode().partition("?")[0]), None
@@ -133,7 +133,7 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
     request_queue_size = 128
 
-    def __init__(self, state: State, address: str | tuple[str, int]) -> None:
+    def __init__(self, state: DaemonState, address: str | tuple[str, int]) -> None:
         self.state, self.routes = state, ROUTES if isinstance(address, str) else PUBLIC
         self._open: Counter[tuple[object, bool]] = Counter()
         self._callers: dict[socket.socket, tuple[object, bool]] = {}

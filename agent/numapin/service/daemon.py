@@ -10,18 +10,18 @@ from collections.abc import Callable
 from contextlib import closing
 from importlib import import_module
 
-from numapin.enforce.systemd import Systemd
-from numapin.formats.declared import read_declared
 from numapin.host import abilities
 from numapin.host.tree import LIVE
+from numapin.inputs.declared import read_declared
+from numapin.integrations.systemd.manager import Systemd
+from numapin.integrations.systemd.notify import log, notify, watchdog_seconds
 from numapin.ledger.mirror import Mirror
 from numapin.model.config import Config
 from numapin.model.errors import HostCannot, NumapinError, Refused
 from numapin.service.api import Server
-from numapin.service.events import Uevents
 from numapin.service.hooks import HookServer
-from numapin.service.notify import log, notify, watchdog_seconds
-from numapin.service.state import State
+from numapin.service.state import DaemonState
+from numapin.service.wakeups import Uevents
 from numapin.service.watches import Watches
 from numapin.usecases.generator import DROP_IN
 from numapin.usecases.reconcile import reconcile, reconcile_one
@@ -35,7 +35,7 @@ STUCK_SECONDS = 900  # moving a large workload's memory can hold the lock for mi
 
 class Daemon:
     def __init__(self, site: Site, config: Config) -> None:
-        self.site, self.state = site, State(site, config)
+        self.site, self.state = site, DaemonState(site, config)
         self.watches, self.uevents = Watches(site, self.state.changed.set), Uevents()
         self.touched: set[str] = set()
         self.full_at = 0.0

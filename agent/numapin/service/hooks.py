@@ -9,14 +9,14 @@ import socket
 import threading
 from contextlib import suppress
 
-from numapin.formats.documents import MAX_BYTES, decode
+from numapin.inputs.documents import MAX_BYTES, decode
 from numapin.model.errors import NumapinError
-from numapin.service.state import State
+from numapin.service.state import DaemonState
 from numapin.usecases.containers import answer_hook
 
 
 class HookServer:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: DaemonState) -> None:
         self.state, path = state, f"{state.site.run_dir}/hook.sock"
         with suppress(FileNotFoundError):
             os.unlink(path)

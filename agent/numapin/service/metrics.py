@@ -19,7 +19,7 @@ from numapin.host.tree import LIVE
 from numapin.ledger.store import reading
 from numapin.plan.planner import Planner
 from numapin.plan.supply import Supply
-from numapin.service.state import State
+from numapin.service.state import DaemonState
 from numapin.usecases import survey
 from numapin.usecases.claim import DURATION_BUCKETS
 
@@ -36,7 +36,7 @@ def _gauge(
 
 
 class _Metrics(Collector):
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: DaemonState) -> None:
         self.state = state
 
     def _counters(self) -> Iterator[Metric]:
@@ -169,7 +169,7 @@ class _Metrics(Collector):
             )
 
 
-def exposition(state: State) -> bytes:
+def exposition(state: DaemonState) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Metrics(state))
     return generate_latest(registry)

@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from numapin.formats import nri, ttrpc
-from numapin.formats.protobuf import Message, field
-from numapin.formats.ttrpc import Frame
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
+from numapin.integrations.kubernetes import nri, ttrpc
+from numapin.integrations.kubernetes.protobuf import Message, field
+from numapin.integrations.kubernetes.ttrpc import Frame
+from numapin.integrations.systemd.notify import log
 from numapin.model.errors import BadInput, HostCannot, NumapinError
 from numapin.model.request import Request
-from numapin.service.notify import log
-from numapin.service.state import State
+from numapin.service.state import DaemonState
 from numapin.usecases import pods
 from numapin.usecases.session import Event
 
@@ -29,7 +29,7 @@ DEADLINE_SHARE = 0.75
 class Plugin:
     """One connection's worth. The runtime sends a request only once the last is answered."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: DaemonState) -> None:
         self.state, self.seconds = state, DEADLINE_SECONDS
         self.pods: list[Message] = []
         self.containers: list[Message] = []
@@ -120,7 +120,7 @@ class Plugin:
                 log(Event("warning", container.name, f"runs unplaced: {error}"))
 
 
-def converse(state: State, connection: socket.socket) -> None:
+def converse(state: DaemonState, connection: socket.socket) -> None:
     """Until the config changes its mind. Any other end is an error."""
     settings, plugin, reader = state.config.kubernetes, Plugin(state), ttrpc.Reader()
     hello = ttrpc.request(RUNTIME_SERVICE, "RegisterPlugin", nri.registration(NAME, INDEX))
@@ -140,7 +140,7 @@ def converse(state: State, connection: socket.socket) -> None:
                 raise BadInput(f"the runtime refused the plugin: {reason}")
 
 
-def run(state: State) -> None:
+def run(state: DaemonState) -> None:
     while (settings := state.config.kubernetes).nri:
         try:
             with socket.socket(socket.AF_UNIX) as connection:

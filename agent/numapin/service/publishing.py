@@ -2,18 +2,18 @@
 
 import time
 
-from numapin.formats import nrt
-from numapin.formats.kubeconfig import read_kubeconfig
+from numapin.integrations.kubernetes import nrt
+from numapin.integrations.kubernetes.api_server import publish
+from numapin.integrations.kubernetes.kubeconfig import read_kubeconfig
 from numapin.model.errors import NumapinError
-from numapin.remote.kubernetes import publish
-from numapin.service.state import State
+from numapin.service.state import DaemonState
 from numapin.usecases.exports import live_state
 
 SETTLE_SECONDS = 1  # a claim is several writes
 RETRY_SECONDS = 10
 
 
-def run(state: State) -> None:
+def run(state: DaemonState) -> None:
     """An unchanged object is sent again at each reconcile's period, in case it was deleted."""
     sent, sent_at = None, 0.0
     while path := state.config.kubernetes.kubeconfig:

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from numapin.formats import views
-from numapin.formats.documents import Field
-from numapin.formats.request import requests_in
-from numapin.formats.views import Json
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
+from numapin.inputs.documents import Field
+from numapin.inputs.request import requests_in
 from numapin.model.errors import Refused
 from numapin.model.names import parse_name, parse_unit
 from numapin.model.quantity import parse_seconds
 from numapin.plan.inventory import with_overrides
-from numapin.service.state import State
+from numapin.reports import views
+from numapin.reports.views import Json
+from numapin.service.state import DaemonState
 from numapin.usecases import adopt, preview, release, survey
 
 MAX_PLANNED = 100
@@ -24,7 +24,7 @@ MAX_WINDOW_SECONDS = 300
 
 
 class Call(NamedTuple):
-    state: State
+    state: DaemonState
     name: str | None  # from the path
     body: Field
 
@@ -96,7 +96,7 @@ def _verify(call: Call) -> Json:
 
 
 def _configz(call: Call) -> Json:
-    from numapin.formats.config import config_view
+    from numapin.inputs.config import config_view
 
     return {"config": config_view(call.state.config), "error": call.state.config_error}
 

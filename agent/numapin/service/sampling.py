@@ -3,15 +3,15 @@
 import time
 from contextlib import closing
 
+from numapin.integrations.systemd.notify import log
 from numapin.model.errors import NumapinError
-from numapin.service.notify import log
-from numapin.service.state import State
+from numapin.service.state import DaemonState
 from numapin.usecases.session import Event
 from numapin.usecases.verify import verify
 from numapin.verify.probes import Probes
 
 
-def run(state: State) -> None:
+def run(state: DaemonState) -> None:
     """A thread's body. The probes stay compiled for as long as the config asks for windows."""
     with closing(Probes()) as probes:
         said: dict[str, str] = {}

@@ -4,15 +4,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from numapin.formats.views import Json
+from numapin.integrations.systemd.notify import log
 from numapin.model.config import Config
 from numapin.plan.planner import Planner
-from numapin.service.notify import log
+from numapin.reports.views import Json
 from numapin.usecases.session import Event, Session, session
 from numapin.usecases.site import Site
 
 
-class State:
+class DaemonState:
     def __init__(self, site: Site, config: Config) -> None:
         self.site, self.config = site, config
         self.config_error: str | None = None  # the last reload's, with the old config still in use

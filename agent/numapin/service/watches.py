@@ -4,21 +4,22 @@ import os
 import time
 from collections.abc import Callable
 
-from numapin.host import cgroups, libvirt
+from numapin.host import cgroups
+from numapin.integrations.libvirt import domains
 from numapin.ledger.mirror import Mirror
-from numapin.service import events
+from numapin.service import wakeups
 from numapin.usecases.site import Site
 
-FOLDER_CHANGES = events.CLOSE_WRITE | events.MOVED | events.DELETE
-PARENT_CHANGES = events.CREATE | events.DELETE | events.MODIFY
-DOMAIN_LEVELS = ("/run", "/run/libvirt", f"/{libvirt.STATUS}")
+FOLDER_CHANGES = wakeups.CLOSE_WRITE | wakeups.MOVED | wakeups.DELETE
+PARENT_CHANGES = wakeups.CREATE | wakeups.DELETE | wakeups.MODIFY
+DOMAIN_LEVELS = ("/run", "/run/libvirt", f"/{domains.STATUS}")
 MOUNT = f"/{cgroups.ROOT}"
 
 
 class Watches:
     def __init__(self, site: Site, on_claim: Callable[[], None]) -> None:
         self._on_claim = on_claim
-        self._site, self._mirror, self._inotify = site, Mirror(site.run_dir), events.Inotify()
+        self._site, self._mirror, self._inotify = site, Mirror(site.run_dir), wakeups.Inotify()
         self._folders: dict[str, str] = {}  # by workload
         self._names: dict[str, str] = {}  # by folder
         # The workloads whose grants last as long as a container's bundle, or a pod's cgroup.
@@ -51,7 +52,7 @@ class Watches:
             self._inotify.forget(f"{old}/cgroup.events")
         if claim and claim.kind == "container" and claim.keep:
             self._bundles[claim.keep] = name
-            self._inotify.watch(claim.keep, events.DELETE_SELF)
+            self._inotify.watch(claim.keep, wakeups.DELETE_SELF)
         if claim and claim.kind == "pod" and claim.keep:
             self._pods.setdefault(claim.keep, set()).add(name)
             self._inotify.watch(os.path.dirname(claim.keep), PARENT_CHANGES)
@@ -61,8 +62,8 @@ class Watches:
             self._folders[name] = folder = MOUNT + cgroup
             self._names[folder] = name
             # Writes show on the folder. What the kernel itself announces needs the file's inode.
-            self._inotify.watch(folder, events.MODIFY)
-            self._inotify.watch(f"{folder}/cgroup.events", events.MODIFY)
+            self._inotify.watch(folder, wakeups.MODIFY)
+            self._inotify.watch(f"{folder}/cgroup.events", wakeups.MODIFY)
             # A restarted unit gets a new cgroup under the old name.
             self._inotify.watch(os.path.dirname(folder), PARENT_CHANGES)
         return cgroup
@@ -70,7 +71,7 @@ class Watches:
     def _follow_domains(self) -> None:
         """libvirt makes its folders only when it first starts, so each level is watched."""
         for folder in DOMAIN_LEVELS:
-            self._inotify.watch(folder, events.CREATE | events.MOVED)
+            self._inotify.watch(folder, wakeups.CREATE | wakeups.MOVED)
 
     def rest(self, name: str, seconds: float) -> None:
         """A repair that failed has made events of its own, which must not set off the next."""

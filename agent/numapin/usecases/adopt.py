@@ -1,11 +1,11 @@
 """Places something that already runs, and says how much of its memory stayed behind."""
 
 from numapin.enforce.pages import bring_home
-from numapin.formats import views
 from numapin.host import cgroups, procfs
 from numapin.model.claim import Claim
 from numapin.model.quantity import format_bytes
 from numapin.model.request import Request
+from numapin.reports import views
 from numapin.usecases import containers, settle, targets, vms
 from numapin.usecases.ahead import reserve
 from numapin.usecases.claim import claim

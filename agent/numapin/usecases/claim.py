@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from numapin.enforce.neighbours import pinning_kept
-from numapin.formats.env import environment, environment_file
+from numapin.enforce.environment import environment, environment_file
+from numapin.enforce.thread_masks import pinning_kept
 from numapin.host import cgroups
 from numapin.ledger.files import write_whole
 from numapin.model.claim import Claim, Target
 from numapin.model.errors import BadInput, HostCannot, NumapinError, Refused
 from numapin.model.placement import Holding, Placement, Refusal
 from numapin.model.request import Request
-from numapin.plan.standing import conflicts, relocated
+from numapin.plan.conflicts import conflicts, relocated
 from numapin.usecases import settle
 from numapin.usecases.release import env_file, is_kept, let_go, reap
 from numapin.usecases.reserve import prepare_devices, reserve_declared

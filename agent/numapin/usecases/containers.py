@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Sequence
 
-from numapin.formats import oci
-from numapin.formats.documents import Field, Source, parse_json
-from numapin.formats.env import environment
+from numapin.enforce.environment import environment
 from numapin.host import cgroups
+from numapin.inputs.documents import Field, Source, parse_json
+from numapin.integrations.oci import runtime_spec
 from numapin.model.claim import Claim, Target
 from numapin.model.errors import BadInput, HostCannot, NumapinError, quoted
 from numapin.model.request import Request
@@ -60,19 +60,21 @@ def hook_command(site: Site, name: str) -> list[str]:
     return [*program(), "hook", *flags, "container", name]
 
 
-def _precreate(opened: Opener, document: Field, bundle: str) -> oci.Config:
+def _precreate(opened: Opener, document: Field, bundle: str) -> runtime_spec.RuntimeSpec:
     """The grant lasts as long as the bundle, STORAGE/ID/userdata, which goes with the container."""
     try:
-        request, _ = oci.annotated(document, os.path.basename(os.path.dirname(bundle)))
+        request, _ = runtime_spec.annotated(document, os.path.basename(os.path.dirname(bundle)))
         with opened(request.is_tied) as session:
             earlier = session.ledger.get(request.name)
             if earlier and earlier.keep == bundle:
                 let_go(session, earlier, keep=True)
             held = set_aside(session, request, Target("container", keep=bundle))
             variables = environment(held.placement, session.machine)
-            return oci.granted(document.value, variables, hook_command(session.site, held.name))
+            return runtime_spec.granted(
+                document.value, variables, hook_command(session.site, held.name)
+            )
     except NumapinError as error:
-        return oci.refused(document.value, error.sentence)
+        return runtime_spec.refused(document.value, error.sentence)
 
 
 def _create_runtime(opened: Opener, state: Field, name: str) -> None:
@@ -83,7 +85,7 @@ def _create_runtime(opened: Opener, state: Field, name: str) -> None:
     with opened(False) as session:
         placed = take_up(session, name, _target(session, pid)).claim
         lift_pod_quota(session, placed)
-        if placed.placement.devices and oci.annotated(state, name).takes_interfaces:
+        if placed.placement.devices and runtime_spec.annotated(state, name).takes_interfaces:
             from numapin.enforce.devices import move_into_namespace
 
             move_into_namespace(placed.placement, pid)

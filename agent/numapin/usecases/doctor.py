@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from numapin.formats.declared import read_declared
-from numapin.host import abilities, cgroups, others
+from numapin.host import abilities, cgroups, neighbours
 from numapin.host.tree import LIVE, Tree
+from numapin.inputs.declared import read_declared
 from numapin.ledger.saved import Saved
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, HostCannot, NumapinError
@@ -97,7 +97,7 @@ def _enforcement(site: Site, machine: Machine) -> Iterator[Diagnosis]:
             "broken",
         )
     claims = survey.standing_claims(site)
-    for held in others.pinned_cpus(
+    for held in neighbours.pinned_cpus(
         machine, [c.cgroup for c in claims if c.cgroup], Saved(site.run_dir).get("released")
     ):
         yield Diagnosis(

@@ -2,9 +2,9 @@
 
 import os
 
-from numapin.formats.documents import Field
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
+from numapin.inputs.documents import Field
 from numapin.model.config import Config
 from numapin.model.errors import Refused
 from numapin.model.hosts import HostState
@@ -35,9 +35,9 @@ def live_state(site: Site, config: Config) -> HostState:
 
 def inside_allocation(session: Session, request: Request, answer: Field) -> Request:
     """The request, kept to the providers that `schedule --json` chose."""
-    from numapin.formats.host_state import generation
-    from numapin.formats.placement_api import uuid_of
-    from numapin.plan.providers import Tree
+    from numapin.inputs.host_state import generation
+    from numapin.integrations.openstack.provider_tree import uuid_of
+    from numapin.plan.providers import ProviderTree
 
     chosen = answer.entries().get("chosen", answer).entries()
     if not chosen.keys() >= {"host", "generation", "allocations"}:
@@ -53,7 +53,9 @@ def inside_allocation(session: Session, request: Request, answer: Field) -> Requ
             f"cannot place {request.name}: {host.name} has changed since it was exported",
             "export it and schedule again",
         )
-    providers = {uuid_of(p.name): p for p in Tree(host, session.planner.inventory).providers}
+    providers = {
+        uuid_of(p.name): p for p in ProviderTree(host, session.planner.inventory).providers
+    }
     named = chosen["allocations"].entries()
     if unknown := named.keys() - providers.keys():
         raise named[min(unknown)].error("this host has no such provider", "schedule again")

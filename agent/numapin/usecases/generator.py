@@ -2,8 +2,8 @@
 
 import os
 
-from numapin.formats.declared import drop_in, read_declared
 from numapin.host import cgroups
+from numapin.inputs.declared import drop_in, read_declared
 from numapin.usecases.site import Site, program
 
 DROP_IN = "50-numapin.conf"

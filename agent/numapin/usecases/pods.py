@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from numapin.formats import nri
-from numapin.formats.env import environment
-from numapin.formats.nri import Amounts, Container
+from numapin.enforce.environment import environment
 from numapin.host import cgroups
-from numapin.host.handed import handed_devices
 from numapin.host.tree import LIVE
+from numapin.integrations.kubernetes import nri
+from numapin.integrations.kubernetes.device_plugins import allocated_devices
+from numapin.integrations.kubernetes.nri import Amounts, Container
 from numapin.ledger.mirror import Mirror
 from numapin.model.claim import Claim, Target
 from numapin.model.config import Config
@@ -35,7 +35,7 @@ def wanted(container: Container, machine: Machine, config: Config) -> Request | 
     """None for one that may use the whole shared pool, which the kernel keeps by itself."""
     if container.amounts.pinned or "kubepods" not in container.pod.cgroup:
         return None
-    given = handed_devices(machine, LIVE, container.device_files, container.environment)
+    given = allocated_devices(machine, LIVE, container.device_files, container.environment)
     request = nri.request_of(container)._replace(given=given)
     terms = terms_for(request, config)
     return None if terms.floats and STRICT_RESERVATION not in terms.options else request

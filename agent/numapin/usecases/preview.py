@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from numapin.formats import views
-from numapin.formats.views import Json
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE, Tree
 from numapin.model.claim import Claim
@@ -12,6 +10,8 @@ from numapin.model.errors import BadInput, likely
 from numapin.model.placement import Placement
 from numapin.model.request import Request
 from numapin.plan.planner import Planner
+from numapin.reports import views
+from numapin.reports.views import Json
 from numapin.usecases import survey
 from numapin.usecases.site import Site
 
@@ -58,7 +58,7 @@ def named(claims: Sequence[Claim], name: str | None) -> list[Claim]:
 
 
 def status(site: Site, config: Config, name: str | None = None, tree: Tree = LIVE) -> Json:
-    from numapin.plan.standing import conflicts
+    from numapin.plan.conflicts import conflicts
 
     planner = Planner(read_machine(tree), config)
     claims = survey.standing_claims(site) if tree is LIVE else []

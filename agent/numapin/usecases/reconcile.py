@@ -7,7 +7,7 @@ from numapin.host import cgroups
 from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot
 from numapin.model.placement import Holding
-from numapin.plan.standing import conflicts
+from numapin.plan.conflicts import conflicts
 from numapin.usecases import settle
 from numapin.usecases.claim import enforce_cgroup
 from numapin.usecases.release import reap

@@ -3,11 +3,11 @@
 import os
 from contextlib import suppress
 
-from numapin.enforce.neighbours import pinning_kept
-from numapin.formats.views import Json
-from numapin.host import cgroups, others
+from numapin.enforce.thread_masks import pinning_kept
+from numapin.host import cgroups, neighbours
 from numapin.model.claim import ENGINES_KINDS, Claim
 from numapin.model.errors import HostCannot
+from numapin.reports.views import Json
 from numapin.usecases import settle
 from numapin.usecases.session import Event, Session
 from numapin.usecases.survey import exclusive_cpus, is_running
@@ -47,7 +47,7 @@ def _undo_devices(session: Session, claim: Claim) -> None:
     present = [session.machine.by_address[a] for a in saved if a in session.machine.by_address]
     # An address that an ended workload left behind is no use of the device.
     ended = () if is_running(claim) else saved
-    busy = {address for h in others.devices_in_use(present, ended) for address in h.devices}
+    busy = {address for h in neighbours.devices_in_use(present, ended) for address in h.devices}
     for warning in devices.undo(claim.placement, saved, busy):
         session.tell(Event("warning", claim.name, warning))
     session.look_again()

@@ -8,8 +8,8 @@ from numapin.model.claim import Claim
 from numapin.model.errors import BadInput
 from numapin.model.placement import Holding, Placement
 from numapin.model.request import Request
+from numapin.plan.conflicts import conflicts, relocated
 from numapin.plan.planner import Planner
-from numapin.plan.standing import conflicts, relocated
 from numapin.usecases.session import Event, Session
 from numapin.usecases.survey import held_by_others
 

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from numapin.enforce.cpusets import Cpusets
-from numapin.enforce.systemd import Systemd
-from numapin.formats.declared import Declared, read_declared
 from numapin.host import abilities
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
+from numapin.inputs.declared import Declared, read_declared
+from numapin.integrations.systemd.manager import Systemd
 from numapin.ledger.saved import Saved
 from numapin.ledger.store import Ledger, writing
 from numapin.model.config import Config

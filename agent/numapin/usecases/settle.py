@@ -3,7 +3,7 @@
 from functools import partial
 
 from numapin.enforce import cgroupfs, hugepages, irqs
-from numapin.host import cgroups, others
+from numapin.host import cgroups, neighbours
 from numapin.host.irqs import Irq, of_device
 from numapin.model.claim import Claim, Kind
 from numapin.model.errors import HostCannot
@@ -76,10 +76,10 @@ def interrupts(session: Session, in_force: list[Claim]) -> list[Irq]:
     exclusive = exclusive_cpus(steering)
     unheld = machine.cpus - exclusive_cpus(in_force)
     ours = [claim.cgroup for claim in in_force if claim.cgroup]
-    pinned = others.pinned_cpus(machine, ours, saved.get("released")) if steering else []
-    neighbours = IdSet.union(holding.cpus for holding in pinned if not holding.sharable)
+    pinned = neighbours.pinned_cpus(machine, ours, saved.get("released")) if steering else []
+    theirs = IdSet.union(holding.cpus for holding in pinned if not holding.sharable)
     inventory = session.planner.inventory
-    housekeeping = unheld - inventory.tuned - neighbours or unheld & inventory.reserved or unheld
+    housekeeping = unheld - inventory.tuned - theirs or unheld & inventory.reserved or unheld
     owned: dict[int, IdSet] = {}
     for claim in steering:
         for grant in claim.placement.devices:

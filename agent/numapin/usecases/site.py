@@ -42,6 +42,6 @@ class Site(NamedTuple):
     def read_config(self) -> Config:
         if not self.config_file and not os.path.lexists(CONFIG):
             return Config()
-        from numapin.formats.config import read_config
+        from numapin.inputs.config import read_config
 
         return read_config(self.config_path)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from numapin.host import abilities, cgroups, others
+from numapin.host import abilities, cgroups, neighbours
 from numapin.ledger.saved import Saved
 from numapin.model.claim import Claim
 from numapin.model.errors import BadInput, HostCannot
@@ -64,7 +64,7 @@ def held_by_others(
     """What no claim accounts for. Only devices that the requests might get are looked at."""
     inventory = planner.inventory
     ours = [*(claim.cgroup for claim in claims if claim.cgroup), *skip]
-    held = others.pinned_cpus(planner.machine, ours, Saved(site.run_dir).get("released"))
+    held = neighbours.pinned_cpus(planner.machine, ours, Saved(site.run_dir).get("released"))
     held.append(planner.hugepages_in_use([c.placement.holding() for c in claims if c.in_force]))
     granted = {
         device.pci_address
@@ -85,7 +85,7 @@ def held_by_others(
     }
     trusted = {d.pci_address for s in stocks if s.pool and s.pool.preconfigured for d in s.devices}
     if candidates:
-        held += others.devices_in_use(list(candidates.values()), trusted)
+        held += neighbours.devices_in_use(list(candidates.values()), trusted)
     return held
 
 

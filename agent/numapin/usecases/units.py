@@ -1,6 +1,6 @@
 """Claims for systemd units, declared or not."""
 
-from numapin.formats.declared import Declared
+from numapin.inputs.declared import Declared
 from numapin.model.errors import BadInput, Refused
 from numapin.model.request import Request
 from numapin.usecases import targets

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from numapin.formats.views import Json
 from numapin.host import abilities, cgroups
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
@@ -12,6 +11,7 @@ from numapin.model.config import Config
 from numapin.model.errors import HostCannot
 from numapin.model.machine import Machine
 from numapin.plan.inventory import with_overrides
+from numapin.reports.views import Json
 from numapin.usecases import preview, survey, vms
 from numapin.usecases.site import Site
 from numapin.verify.check import Check, Subject, Verdict, unmeasured

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from numapin.host.libvirt import Domain, running_domains
+from numapin.integrations.libvirt.domains import Domain, running_domains
 from numapin.model.claim import Claim
 from numapin.model.errors import BadInput, NumapinError, likely, quoted
 from numapin.model.request import Request

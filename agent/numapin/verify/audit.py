@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from numapin.host import cgroups, irqs, procfs
-from numapin.host.others import vfio_groups
+from numapin.host.neighbours import vfio_groups
 from numapin.host.tree import Tree
 from numapin.model.config import Thresholds
 from numapin.model.errors import BadInput

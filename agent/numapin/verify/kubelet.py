@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from numapin.host import cgroups, kubelet
-from numapin.host.kubelet import Container, Manager
+from numapin.host import cgroups
 from numapin.host.tree import Tree
+from numapin.integrations.kubernetes import kubelet
+from numapin.integrations.kubernetes.kubelet import Manager, PodMember
 from numapin.model.errors import HostCannot
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Machine
@@ -78,7 +79,7 @@ class KubeletNode:
                 remedy = "bring them online: the kubelet will not restart without them"
                 yield Finding("error", "host", "kubelet", text, remedy)
 
-    def _drift(self, cgroup: str, container: Container) -> Iterator[Finding]:
+    def _drift(self, cgroup: str, container: PodMember) -> Iterator[Finding]:
         for kind, manager in (("cpus", self.cpu), ("mems", self.memory)):
             if manager and manager.policy == "static":
                 actual = cgroups.effective(cgroup, kind, self.tree)
@@ -88,7 +89,7 @@ class KubeletNode:
                     text = f"its {kind} are {actual}, but {manager.path} {told}"
                     yield Finding("error", container.label, "kubelet", text, RESTORE)
 
-    def _unpinned(self, cgroup: str, container: Container) -> Iterator[Finding]:
+    def _unpinned(self, cgroup: str, container: PodMember) -> Iterator[Finding]:
         """Only for one that looks meant to be pinned: Guaranteed, or limited to whole CPUs."""
         limit, label = _limit(cgroup, self.tree), container.label
         if "burstable" in cgroup and limit and limit % 1000 == 0:

@@ -17,7 +17,11 @@ import psutil  # noqa: F401
 import pyroute2  # noqa: F401
 
 from numapin.cli import main
-from numapin.enforce import devices, files, systemd  # noqa: F401
+from numapin.enforce import (
+    devices,  # noqa: F401
+    files,
+)
+from numapin.integrations.systemd import manager
 from numapin.ledger import mirror, saved, store
 from numapin.usecases import adopt  # noqa: F401
 
@@ -28,8 +32,8 @@ STEPS = (
     (mirror.Mirror, "put"),
     (mirror.Mirror, "delete"),
     (saved, "write_whole"),
-    (systemd.Systemd, "_manager"),
-    (systemd, "remove_drop_ins"),
+    (manager.Systemd, "_manager"),
+    (manager, "remove_drop_ins"),
 )
 
 

@@ -1,1 +1,0 @@
-"""Files in and out: ours, and those of other tools."""

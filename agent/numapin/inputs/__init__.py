@@ -1,0 +1,1 @@
+"""Our own files: requests, the config, and what a host exports."""

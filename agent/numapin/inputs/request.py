@@ -1,0 +1,203 @@
+"""Requests from files, flags and API bodies. Flags are read as a table with the same keys."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from numapin.inputs.documents import Field, fold, read_documents
+from numapin.inputs.spec import names_host, not_portable, read_spec
+from numapin.model.errors import BadInput, quoted
+from numapin.model.flavor import flavor_of
+from numapin.model.names import parse_name, parse_unit
+from numapin.model.quantity import (
+    parse_bytes,
+    parse_hugepage_bytes,
+    parse_millicpus,
+    parse_page_size,
+)
+from numapin.model.request import (
+    ACROSS_CORES,
+    CPU_POLICIES,
+    FULL_CORES,
+    OPTIONS,
+    POLICIES,
+    RULES,
+    SCOPES,
+    STRATEGIES,
+    Qos,
+    Request,
+)
+
+VERSION = 1
+ANNOTATION = "numapin.io/"
+MAX_WORKLOADS = 10_000
+CHOICES: Mapping[str, tuple[str, ...]] = {
+    "policy": POLICIES,
+    "rule": RULES,
+    "strategy": STRATEGIES,
+    "scope": SCOPES,
+    "cpu-policy": CPU_POLICIES,
+}
+SETTINGS = (*CHOICES, "near", "options", "spec")
+NAMES = {
+    "name": parse_name,
+    "unit": parse_unit,
+    "affinity": parse_name,
+    "anti-affinity": parse_name,
+}
+KEYS = ("version", *NAMES, "cpus", "memory", "hugepages", "vfs", "devices", *SETTINGS)
+
+
+def pairs(field: Field, bare: str | None = None) -> list[tuple[Field, Field]]:
+    """A table, or a list of KEY=VALUE. A key alone has the value `bare`."""
+    if isinstance(field.value, dict):
+        return [(value._replace(value=key), value) for key, value in field.entries().items()]
+    found = []
+    for word in field.words():
+        key, equals, value = word.text().partition("=")
+        if not equals and bare is None:
+            raise word.error(f"{quoted(key)} lacks a value", "write it as KEY=VALUE")
+        found.append((word._replace(value=key), word._replace(value=value if equals else bare)))
+    return found
+
+
+def read_options(field: Field, choices: tuple[str, ...] = OPTIONS) -> dict[str, bool]:
+    options = {key.choice(choices): value.flag() for key, value in pairs(field, "true")}
+    if options.get(FULL_CORES) and options.get(ACROSS_CORES):
+        raise field.error(f"{FULL_CORES} contradicts {ACROSS_CORES}", "keep one")
+    return options
+
+
+def add_hugepages(hugepages: dict[int, int], size: Field, amount: Field) -> None:
+    page = size.parsed(parse_page_size)
+    if page in hugepages:
+        raise size.error("this page size is given twice", "keep one")
+    hugepages[page] = amount.parsed(lambda text: parse_hugepage_bytes(text, page))
+
+
+def read_hugepages(field: Field) -> dict[int, int]:
+    hugepages: dict[int, int] = {}
+    for size, amount in pairs(field):
+        add_hugepages(hugepages, size, amount)
+    return {page: size for page, size in hugepages.items() if size}
+
+
+def _counts(field: Field) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for key, value in pairs(field, "1"):
+        if key.text() in counts:
+            raise key.error(f"{quoted(key.text())} is given twice", "give it once, with the sum")
+        counts[key.text()] = value.integer(0, 65536)
+    return {name: count for name, count in counts.items() if count}
+
+
+def _cpus(field: Field) -> int:
+    if isinstance(field.value, list) or re.fullmatch(r"\d+(\s*[-,]\s*\d+)+", field.text()):
+        raise not_portable("cpus", field)
+    return field.parsed(parse_millicpus)
+
+
+def read_settings(table: Mapping[str, Field]) -> dict[str, Any]:
+    """The keys that say how to place, as fields of a Request."""
+    found: dict[str, Any] = {
+        key.replace("-", "_"): table[key].choice(choices)
+        for key, choices in CHOICES.items()
+        if key in table
+    }
+    if "near" in table:
+        found["near"] = tuple(dict.fromkeys(word.text() for word in table["near"].words()))
+    if "options" in table:
+        found["options"] = read_options(table["options"])
+    if "spec" in table:
+        found["spec"] = read_spec(table["spec"])
+    return found
+
+
+def _read_amounts(table: Mapping[str, Field]) -> dict[str, Any]:
+    found: dict[str, Any] = {key: _counts(table[key]) for key in ("vfs", "devices") if key in table}
+    if "cpus" in table:
+        found["millicpus"] = found["limit_millicpus"] = _cpus(table["cpus"])
+    if "memory" in table:
+        found["memory_bytes"] = table["memory"].parsed(parse_bytes)
+    if "hugepages" in table:
+        found["hugepages"] = read_hugepages(table["hugepages"])
+    return found
+
+
+def _qos(request: Request) -> tuple[Qos, str]:
+    if request.millicpus and request.millicpus % 1000 == 0:
+        return "Guaranteed", "it asks for whole CPUs"
+    if request.millicpus and request.memory_bytes:
+        return "Guaranteed", "it asks for both CPU and memory"
+    if request.millicpus or request.memory_bytes:
+        return "Burstable", "it asks for only one of CPU and memory"
+    return "BestEffort", "it asks for neither CPU nor memory"
+
+
+def overlay(request: Request, document: Field) -> Request:
+    """The request, with each key of the document in place of its own."""
+    for key, field in document.entries().items():
+        if field.value is None and fold(key) in ("cpus", "memory"):
+            raise field.error("has no value", "give one, or remove the key")
+        if names_host(key):
+            raise not_portable(key, field)
+    table = document.table(KEYS)
+    if "version" in table:
+        table["version"].check_version(VERSION)
+    amounts = _read_amounts(table)
+    if amounts and request.containers:
+        raise document.error("amounts cannot be laid over a pod", "change them in the manifest")
+    changes = {**amounts, **read_settings(table)}
+    for key in changes.keys() & {"options", "spec"}:
+        changes[key] = {**getattr(request, key), **changes[key]}
+    for key in NAMES.keys() & table.keys():
+        changes[key.replace("-", "_")] = table[key].parsed(NAMES[key])
+    request = request._replace(**changes)
+    if request.is_guest and request.millicpus:  # without CPUs, flags may yet complete it
+        try:
+            flavor_of(request)
+        except BadInput as error:
+            raise table.get("spec", document).error(error.message, error.hint) from None
+    if request.containers:
+        return request
+    qos, reason = _qos(request)
+    return request._replace(qos=qos, qos_reason=reason)
+
+
+def _is_manifest(document: Field) -> bool:
+    keys = {fold(key): field for key, field in document.entries().items()}
+    if "spec" in keys and isinstance(keys["spec"].value, dict):
+        return not all(":" in key for key in keys["spec"].value)
+    return bool(keys.keys() & {"kind", "apiversion", "containers"})
+
+
+def requests_in(documents: list[Field], default_name: str) -> list[Request]:
+    """Every workload in the documents, in order. LimitRanges apply to all of them."""
+    documents = [item for document in documents for item in document.items()]
+    manifests = [document for document in documents if _is_manifest(document)]
+    pods = None
+    if manifests:
+        from numapin.integrations.kubernetes.manifests import PodReader
+
+        pods = PodReader(manifests)
+    requests = []
+    for document in documents:
+        stem = document.source.name.rpartition("/")[2].rpartition(".")[0]
+        name = re.sub(r"[^A-Za-z0-9_.@-]+", "-", stem).strip("_.@-")[:128] or default_name
+        if pods and _is_manifest(document):
+            requests += pods.read(document, name)
+        elif document.value:
+            requests.append(overlay(Request(name), document))
+        if len(requests) > MAX_WORKLOADS:
+            raise document.error("too many workloads", f"the limit is {MAX_WORKLOADS}")
+    return requests
+
+
+def read_requests(paths: list[str]) -> list[Request]:
+    requests = requests_in([doc for path in paths for doc in read_documents(path)], "workload")
+    if not requests:
+        raise BadInput(
+            f"{', '.join(paths)}: no workload in here",
+            "write a request (cpus = 2), or a manifest with containers",
+        )
+    return requests

@@ -1,0 +1,1 @@
+"""A folder for each peer: its files, its messages and its API. Nothing here decides anything."""

@@ -1,0 +1,1 @@
+"""DPDK's command line."""

@@ -1,0 +1,1 @@
+"""Manifests, NRI, the kubelet's files and the API server."""

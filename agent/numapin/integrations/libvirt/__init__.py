@@ -1,0 +1,1 @@
+"""Domain XML, and the domains that run."""

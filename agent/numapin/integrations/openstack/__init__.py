@@ -1,0 +1,1 @@
+"""Provider trees, and the Placement service."""

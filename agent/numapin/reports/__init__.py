@@ -1,0 +1,1 @@
+"""Typed results as JSON, as text and as HTML."""
