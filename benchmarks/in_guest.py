@@ -13,11 +13,15 @@ from statistics import median
 
 import psutil
 
+from numapin.enforce.live import LiveHost
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
-from numapin.usecases import survey
-from numapin.usecases.site import Site
+from numapin.lifecycle.site import Site
+from numapin.lifecycle.view import View
 from numapin.verify import probes
+from numapin.verify.claims import verify
+
+SITE = Site(LiveHost())
 
 
 def timed(work):
@@ -126,7 +130,7 @@ def cycles(count):
 
 def overhead(rounds):
     """Workloads `compute` and `flood` do one piece of work for each SIGUSR1, and log its time."""
-    running, claims = probes.Probes(), survey.standing_claims(Site())
+    running, claims = probes.Probes(), View(SITE, SITE.read_config()).claims()
     cgroups = {claim.cgroup_id: owner for owner, claim in enumerate(claims, 1)}
     cpus = {cpu: owner for owner, claim in enumerate(claims, 1) for cpu in claim.placement.cpus}
     times = {name: {False: [], True: []} for name in ("compute", "flood")}
@@ -195,16 +199,10 @@ def nri(rounds):
 
 def threads(sampled):
     """The static checks on workload `many`, against taskset on some of its threads."""
-    from numapin.usecases.verify import verify
-
     read_machine(LIVE)
-    view = {}
-    ours = timed(
-        lambda: view.update(verify(Site(), Site().read_config(), "many", 0, probes.Probes(), print))
-    )
-    count = next(
-        c["evidence"]["threads"] for c in view["workloads"][0]["checks"] if c["name"] == "threads"
-    )
+    found, view = [], View(SITE, SITE.read_config())
+    ours = timed(lambda: found.extend(verify(view, "many", 0, probes.Probes(), print).results))
+    count = len(found[0].masks)
     loop = f"ls /proc/$(cat /run/test/many)/task | head -{sampled} | xargs -n1 taskset -cp"
     return [
         count,

@@ -1,12 +1,12 @@
-import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from numapin.cli.main import main
 from tests.machines import Sysfs
+from tests.outcome import Outcome
+from tests.sim.server import Server
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -24,21 +24,6 @@ def shared():
     if not (SHARED / "kubelet").is_dir():
         pytest.skip("the public test files are not in ../shared")
     return SHARED
-
-
-@dataclass
-class Outcome:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-    @property
-    def first(self):
-        return self.json["workloads"][0]
 
 
 @pytest.fixture
@@ -85,3 +70,9 @@ def plan(cli, file, machine):
         )
 
     return run
+
+
+@pytest.fixture
+def server():
+    with Server() as simulated:
+        yield simulated

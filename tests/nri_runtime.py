@@ -4,10 +4,16 @@ from numapin.integrations.kubernetes import ttrpc
 from numapin.integrations.kubernetes.protobuf import Message, field
 
 
-def pod(name, cgroup, **annotations):
+def pod(name, cgroup, resources=b"", **annotations):
     entries = (field(6, field(1, f"numapin.io/{k}"), field(2, v)) for k, v in annotations.items())
     return b"".join(
-        [field(1, name), field(2, name), field(4, "default"), *entries, field(8, field(3, cgroup))]
+        [
+            field(1, name),
+            field(2, name),
+            field(4, "default"),
+            *entries,
+            field(8, resources, field(3, cgroup)),
+        ]
     )
 
 

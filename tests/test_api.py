@@ -10,16 +10,20 @@ from pathlib import Path
 import pytest
 import yaml
 
+from numapin.enforce.live import LiveHost
+from numapin.lifecycle.site import Site
 from numapin.model.config import Config
 from numapin.service.api import Server
+from numapin.service.daemon import Daemon
 from numapin.service.routes import ROUTES
 from numapin.service.state import DaemonState
-from numapin.usecases.site import Site
 
 
 @pytest.fixture
 def call(tmp_path):
-    server = Server(DaemonState(Site(None, str(tmp_path)), Config()), str(tmp_path / "api.sock"))
+    server = Server(
+        DaemonState(Site(LiveHost(), None, str(tmp_path)), Config()), str(tmp_path / "api.sock")
+    )
 
     def request(method, path, body=None):
         connection = http.client.HTTPConnection("localhost")
@@ -77,3 +81,20 @@ def test_alerts_and_the_manual_name_real_metrics():
 
     assert named(" ".join(rule["expr"] for rule in rules)) <= real
     assert named((project / "docs/service.md").read_text()) == real
+
+
+def test_a_reload_to_a_busy_metrics_port_keeps_the_old_listener(server):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as busy,
+        socket.create_server(("127.0.0.1", 0)) as free,
+    ):
+        ports = [one.getsockname()[1] for one in (free, busy)]
+        free.close()
+        daemon = Daemon(server.site, Config())
+        for port in ports:
+            server.configure(f'[service]\nmetrics-address = "127.0.0.1:{port}"')
+            daemon.reload()
+        connection = http.client.HTTPConnection("127.0.0.1", ports[0])
+        connection.request("GET", "/metrics")
+        assert b"numapin_config_valid 0" in connection.getresponse().read()
+    daemon.metrics.stop()

@@ -15,7 +15,7 @@ def irq(machine, number, name, mask):
     )
 
 
-def test_report_22_isolcpus_flags_and_n(cli, machine):
+def test_isolcpus_is_read_with_its_flags_and_n(cli, machine):
     machine.times(2, cores=16).put(
         "proc/cmdline", "ro isolcpus=managed_irq,domain,4-N irqaffinity=0-15"
     )
@@ -29,7 +29,7 @@ def test_report_22_isolcpus_flags_and_n(cli, machine):
     )
 
 
-def test_report_23_masks_are_compared_as_sets(cli, machine):
+def test_masks_are_compared_as_sets(cli, machine):
     housekeeping = IdSet.parse("0-3,14-15,28-31,42-43")
     machine.times(2, cores=28).put(
         "sys/devices/system/cpu/isolated", IdSet.parse("0-55") - housekeeping

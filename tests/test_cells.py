@@ -9,7 +9,7 @@ import pytest
 from numapin.integrations.libvirt import domain_xml
 from numapin.ledger.codec import decode, encode
 from numapin.model.claim import Claim
-from numapin.model.config import Config
+from numapin.model.config import Config, DeviceSetup
 from numapin.model.errors import BadInput
 from numapin.model.flavor import flavor_of
 from numapin.model.idset import IdSet
@@ -89,7 +89,7 @@ def test_whatever_is_granted_is_free_whole_and_as_asked():
     assert granted > 400
 
 
-def test_report_15_seven_of_eight_cells_fit(plan, machine):
+def test_seven_of_eight_cells_fit(plan, machine):
     machine.times(7, cores=8).times(9, cores=2)
     result = plan("--cpus 32 --memory 8Gi --spec hw:numa_nodes=8")
     assert result.status == 1 and result.first["optimal"]
@@ -168,7 +168,7 @@ def test_xml_keeps_the_rest_and_merging_again_changes_nothing():
         <cputune><shares>5</shares><vcpupin vcpu="9" cpuset="0"/></cputune><devices><disk/></devices></domain>"""
 
     def merged(text):
-        settings = {"0000:01:00.1": {"vlan": 7}}
+        settings = {"0000:01:00.1": DeviceSetup(vlan=7)}
         return domain_xml.domain_xml(
             placement, machine, settings, domain_xml.parse_domain("a.xml", text)
         )

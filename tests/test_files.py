@@ -9,9 +9,10 @@ import pytest
 
 from numapin import BadInput
 from numapin.inputs.config import config_in, config_view, read_config
-from numapin.inputs.declared import drop_in, read_declared
+from numapin.inputs.declared import read_declared
 from numapin.inputs.documents import Field, Source, parse_documents
-from numapin.inputs.request import read_requests, requests_in
+from numapin.integrations.request_files import read_requests, requests_in
+from numapin.integrations.systemd.generator import drop_in
 from numapin.model.config import Config
 from numapin.model.idset import IdSet
 from numapin.model.quantity import parse_bytes, parse_millicpus
@@ -275,7 +276,7 @@ POD = "kind: Pod\nmetadata: {name: p, annotations: {numapin.io/policy: none}}\ns
         ("1.5e3 MiB", parse_bytes),
         ("1500m", parse_millicpus),
         *(
-            (text, lambda text: requests_in(parse_documents("f", text), "w"))
+            (text, lambda text: requests_in(parse_documents("f", text)))
             for text in (TOML, YAML, JSON, POD)
         ),
         (

@@ -11,18 +11,19 @@ from pathlib import Path
 import numapin
 from numapin.cli.main import COMMANDS, parser_for
 from numapin.enforce.environment import environment
+from numapin.host.tree import Folder
 from numapin.inputs import config, request, spec
 from numapin.inputs.declared import read_declared
 from numapin.inputs.fleet import read_hosts
 from numapin.inputs.host_state import state_view
 from numapin.ledger.codec import encode
+from numapin.ledger.folders import Folders
+from numapin.ledger.opening import writing
 from numapin.ledger.saved import Saved
-from numapin.ledger.store import writing
 from numapin.model.config import Config
 from numapin.model.flavor import WORDS
-from numapin.model.idset import EMPTY
 from numapin.model.request import OPTIONS
-from numapin.reports.views import claim as claim_view
+from numapin.reports.placements_json import claim as claim_view
 from numapin.service import metrics
 from numapin.service.routes import ROUTES
 
@@ -54,8 +55,9 @@ def stored_claims(tmp_path):
     with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as db:
         db.executescript((V1 / "ledger.sql").read_text())
         texts = dict(db.execute("SELECT name, claim FROM claims"))
-    with writing(str(tmp_path), str(tmp_path / "run"), thorough=True) as (ledger, set_aside):
-        assert not set_aside
+    folders, events = Folders(str(tmp_path), str(tmp_path / "run")), []
+    with writing(folders, Folder(str(tmp_path)), events.append, thorough=True) as ledger:
+        assert not events
         return ledger.claims(), texts
 
 
@@ -85,7 +87,7 @@ def interface(cli, file, tmp_path):
     snapshot = V1 / "snapshot.tar.gz"
     (host,) = read_hosts([str(snapshot)], Config())
     for claim in stored_claims(tmp_path)[0]:
-        yield from key_paths(claim_view(claim, EMPTY), "json claim")
+        yield from key_paths(claim_view(claim), "json claim")
         yield from (f"variable {name}" for name in environment(claim.placement, host.machine))
     files = {
         "guest": 'cpus = 2\nmemory = "8Mi"\nspec = "hw:numa_nodes=2"',

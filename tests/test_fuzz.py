@@ -13,12 +13,12 @@ from numapin.host import tree
 from numapin.inputs.config import config_in
 from numapin.inputs.documents import decode, parse_documents
 from numapin.inputs.host_state import read_state, state_view
-from numapin.inputs.request import requests_in
 from numapin.integrations.kubernetes import nri, ttrpc
 from numapin.integrations.kubernetes.kubeconfig import read_kubeconfig
 from numapin.integrations.kubernetes.protobuf import field
 from numapin.integrations.libvirt import domain_xml
 from numapin.integrations.openstack.provider_tree import export
+from numapin.integrations.request_files import requests_in
 from numapin.model import quantity
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, NumapinError
@@ -144,7 +144,7 @@ def test_quantities(parse, text):
 def test_requests():
     def plan(name, text):
         for request in requests_in(
-            parse_documents(name, decode(text.encode(errors="replace"), name)), "w"
+            parse_documents(name, decode(text.encode(errors="replace"), name))
         ):
             PLANNER.place(request, [])
 

@@ -134,18 +134,19 @@ def test_the_planner_refuses_where_the_kubelet_must(shared):
             machine, Config(reserved_cpus=reserved, options=options, policy="best-effort")
         )
         request = Request("w", case["request"] * 1000)
-        plan = planner.plan([request], [Holding("taken", IdSet.parse(case["taken"]))])
-        outcome = plan.outcomes[0][1]
+        taken = IdSet.parse(case["taken"])
+        outcome = planner.place(request, [Holding("taken", taken)])
         if isinstance(outcome, Placement):
             assert len(outcome.cpus) == case["request"]
             assert not outcome.cpus & (reserved | IdSet.parse(case["taken"]))
             assert not scores(machine, outcome.cpus, options).get("split cores")
             assert case["cpus"] or len({len(core.cpus) for core in machine.cores}) > 1, case["id"]
+            shared = planner.shared_cpus(taken | outcome.cpus)
             if case["cpus"]:
-                assert plan.shared_cpus | outcome.cpus == IdSet.parse(
-                    case["shared_after"]
-                ) | IdSet.parse(case["cpus"])
-                assert (reserved <= plan.shared_cpus) == (STRICT_RESERVATION not in options)
+                assert shared | outcome.cpus == IdSet.parse(case["shared_after"]) | IdSet.parse(
+                    case["cpus"]
+                )
+                assert (reserved <= shared) == (STRICT_RESERVATION not in options)
         else:
             assert (
                 case["error"] or scores(machine, IdSet.parse(case["cpus"]), options)["split cores"]

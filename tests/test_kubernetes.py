@@ -8,17 +8,18 @@ from contextlib import suppress
 
 import pytest
 
+from numapin.enforce.live import LiveHost
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
 from numapin.integrations.kubernetes import nri, ttrpc
 from numapin.integrations.kubernetes.device_plugins import allocated_devices
 from numapin.integrations.kubernetes.kubeconfig import read_kubeconfig
 from numapin.integrations.kubernetes.protobuf import Message, field
+from numapin.lifecycle.site import Site
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, HostCannot
 from numapin.service.nri import converse
 from numapin.service.state import DaemonState
-from numapin.usecases.site import Site
 from tests.nri_runtime import Runtime, container, pod
 
 
@@ -36,7 +37,7 @@ def test_frames_survive_any_split_and_interleaving():
 
 def test_a_conversation_without_a_claim(tmp_path):
     ours, theirs = socket.socketpair()
-    state = DaemonState(Site(None, str(tmp_path)), Config())
+    state = DaemonState(Site(LiveHost(), None, str(tmp_path)), Config())
 
     def plugin():
         with ours, suppress(HostCannot):

@@ -9,8 +9,9 @@ import pytest
 
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
-from numapin.reports import views
+from numapin.model.idset import IdSet
 from numapin.reports.page import render
+from numapin.verify.check import Check, Result, Subject, Verification
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -26,14 +27,7 @@ MEASURE = """<iframe src="report.html" width="1200" height="900" onload="
 
 
 def check(name, verdict, **evidence):
-    return {
-        "name": name,
-        "verdict": verdict,
-        "summary": HOSTILE,
-        "remedy": None,
-        "details": [],
-        "evidence": evidence,
-    }
+    return Check(name, verdict, HOSTILE, evidence=evidence)
 
 
 def report(far_node):
@@ -49,16 +43,10 @@ def report(far_node):
         check("memory", "failed", bytes_by_kind=sizes, remote_bytes=1 << 30),
         check("cpuset", "ok"),
     ]
-    workload = {
-        "name": "upf" * 40,
-        "verdict": "failed",
-        "exclusive": True,
-        "cpus": "2-3",
-        "devices": ["0000:01:01.0"],
-        "affinities": [],
-        "checks": checks,
-    }
-    return {"verdict": "failed", "seconds": 5, "workloads": [workload]}
+    subject = Subject(
+        "upf" * 40, "/", IdSet.parse("2-3"), IdSet(1), True, devices=("0000:01:01.0",)
+    )
+    return Verification([Result(subject, {}, [], checks)], seconds=5)
 
 
 @pytest.mark.parametrize("nodes", [2, 34])
@@ -66,7 +54,7 @@ def test_the_page_lays_out_in_chromium(machine, file, tmp_path, nodes):
     if not (browser := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     machine.times(nodes, cores=8, threads=2).nic("ens1f0", 1, nodes - 1, vfs=1)
-    page = render(views.topology(read_machine(Folder(str(machine.root))), {}), report(nodes - 1))
+    page = render(read_machine(Folder(str(machine.root))), report(nodes - 1))
     assert not re.search(r"https?:|<script", page)
     file("report.html", page)
     flags = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking

@@ -130,21 +130,21 @@ def test_the_node_cap(plan, machine, cap, status):
     assert result.status == status and (not status or "max-allowable-numa-nodes" in result.out)
 
 
-def test_report_13_34_nodes(plan, machine):
+def test_a_machine_of_34_nodes_is_planned(plan, machine):
     machine.times(2, cores=72).times(32, cores=0, memory=0).gpus(1)
     assert plan("--cpus 4 --memory 1Gi --device gpu=1", config=GPUS).first["mems"] == "1"
     refused = plan("--cpus 4 --device gpu=2", config=GPUS).first
     assert not refused["admit"] and refused["optimal"]
 
 
-def test_report_14_8_nodes_and_four_resources(plan, machine):
+def test_four_resources_are_aligned_on_8_nodes(plan, machine):
     machine.times(8, pages={GI: 2}).gpus(5)
     placed = plan("--cpus 2 --memory 1Gi --hugepages 1Gi=2Gi --device gpu=1", config=GPUS).first
     assert (placed["mems"], placed["optimal"]) == ("5", True)
 
 
 @pytest.mark.parametrize("online", [False, True])
-def test_report_16_gpu_memory_is_not_ram(plan, cli, machine, online):
+def test_gpu_memory_is_not_ram(plan, cli, machine, online):
     machine.times(2).node(cores=0, memory=96 * GI * online).node(cores=0, memory=0).gpus(0)
     machine.put("proc/driver/nvidia/gpus/0000:c0:00.0/numa_status", "Node:      2")
     assert (
@@ -155,7 +155,7 @@ def test_report_16_gpu_memory_is_not_ram(plan, cli, machine, online):
     assert [workload["mems"] for workload in view["workloads"]] == ["0,2", "0-1"]
 
 
-def test_report_17_a_device_without_a_node(plan, machine):
+def test_a_device_without_a_node_is_not_taken_for_local(plan, machine):
     machine.node().nic("eth0", 1, -1, vfs=1)
     assert plan("--cpus 1 --vf eth0=1").first["preferred"]
     machine.node()
@@ -169,7 +169,7 @@ def test_report_17_a_device_without_a_node(plan, machine):
     assert placed["preferred"] and placed["mems"] == "1"
 
 
-def test_report_18_hugepages_away_from_the_nic(plan, machine):
+def test_hugepages_away_from_the_nic_are_refused_or_warned_of(plan, machine):
     machine.node(memory=32 * GI, pages={GI: (8, 1)}).node(memory=32 * GI, pages={GI: 8}).nic(
         "eth0", 1, 0, vfs=1
     )
@@ -187,7 +187,7 @@ def test_report_18_hugepages_away_from_the_nic(plan, machine):
     ]
 
 
-def test_report_19_a_small_workload_does_not_block_a_wide_one(plan, machine):
+def test_a_small_workload_does_not_block_a_wide_one(plan, machine):
     machine.times(2, memory=8 * 10**9)
     small, wide = 'cpus = 1\nmemory = "256Mi"', 'cpus = 1\nmemory = "9Gi"'
     placed = plan("--policy best-effort", small, wide).json["workloads"][1]
@@ -196,7 +196,7 @@ def test_report_19_a_small_workload_does_not_block_a_wide_one(plan, machine):
     assert "rule kubelet" in plan("--rule kubelet", small, wide).json["workloads"][1]["reason"]
 
 
-def test_report_25_the_shared_pool_never_empties(plan, machine):
+def test_the_shared_pool_never_empties(plan, machine):
     machine.node()
     config = '[cpu]\nreserved = "0"\noptions = ["strict-cpu-reservation"]'
     view = plan("", "cpus = 0.5", "cpus = 3", config=config).json
@@ -221,7 +221,7 @@ def test_a_refusal_names_holders_and_the_workload_to_move(plan, machine):
     assert [text.split(":")[0] for text in refused["suggestions"]] == [
         "ask for 1 CPU",
         "relax the policy",
-        "move ran",
+        "move ran off this host, or release it",  # it must stay near eth0, so it cannot just move
     ]
 
 
@@ -291,7 +291,7 @@ def test_the_default_reservation_is_obeyed(plan, machine):
     assert plan("--cpus 1", config='[reservation]\nsystem-cpu = "1"').json["reserved_cpus"] == "0-1"
 
 
-def test_report_1_and_27_a_grant_stands_when_totals_shift_and_groups_are_renumbered(tmp_path):
+def test_a_grant_stands_when_totals_shift_and_groups_are_renumbered(tmp_path):
     def planner(name, memory, group):
         root = (
             Sysfs(tmp_path / name)

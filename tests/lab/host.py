@@ -74,14 +74,15 @@ class Host(Guest):
     @contextmanager
     def running(self):
         """A guest that was up already is left up."""
-        booting = not self.pid()
-        try:
-            self.start()
-            self.prepare()
-            yield self
-        finally:
-            if booting:
-                self.stop()
+        with self.in_use():
+            booting = not self.pid()
+            try:
+                self.start()
+                self.prepare()
+                yield self
+            finally:
+                if booting:
+                    self.stop()
 
     def import_image(self):
         """A container image that holds nothing but the workload."""

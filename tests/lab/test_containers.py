@@ -20,7 +20,7 @@ def annotations(**keys):
     return " ".join(f"--annotation numapin.io/{key}={value}" for key, value in keys.items())
 
 
-def test_reports_8_and_29_a_container_is_placed_first_and_keeps_its_grant(podman):
+def test_a_container_is_placed_first_and_keeps_its_grant(podman):
     host = podman
     host.run("systemctl start numapin")
     before = host.state()

@@ -96,7 +96,7 @@ def test_a_new_file_in_workloads_d_is_enough(host):
     assert host.mask("$(systemctl show -P MainPID test-n)") == host.cpus("n")
 
 
-def test_report_2_cpu_hotplug(host):
+def test_an_offline_cpu_degrades_its_holder_until_it_returns(host):
     host.run(f"echo 0 > {CPU}15/online")
     try:
         serve(host)
@@ -113,7 +113,7 @@ def test_report_2_cpu_hotplug(host):
     assert host.api("POST", "/v1/plan", six)[1]["workloads"][0]["cpus"] == "10-15"
 
 
-def test_reports_1_and_4_a_changed_config_or_node_moves_nothing(host):
+def test_a_changed_config_or_node_moves_nothing(host):
     serve(host, '[cpu]\npolicy = "none"')
     assert place(host, "old", {"cpus": 1})[1]["exclusive"] is False
     host.configure("")
@@ -147,7 +147,7 @@ def test_reports_1_and_4_a_changed_config_or_node_moves_nothing(host):
     assert host.api("GET", "/configz")[1]["config"]["cpu"]["reserved"] == "0-7"
 
 
-def test_report_27_a_vanished_vf_degrades_its_holder(host):
+def test_a_vanished_vf_degrades_its_holder(host):
     count = f"/sys/class/net/{PF}/device/sriov_numvfs"
     serve(host)
     place(host, "a", {"vfs": {PF: 2}})

@@ -30,7 +30,7 @@ def test_a_vf_is_set_up_as_its_pool_asks_and_put_back(host):
     host.assert_as_it_was(before)
 
 
-def test_report_28_a_vf_that_others_use_is_never_granted(host):
+def test_a_vf_that_others_use_is_never_granted(host):
     host.run(f"""ip netns add pod; ip link set {PF}v0 netns pod; ip address add 192.0.2.7/24 dev {PF}v1
         ip link set {PF}v3 name renamed""")
     try:
@@ -132,7 +132,7 @@ def masks(host):
 
 
 @both
-def test_report_22_irqs_leave_exclusive_cpus_and_unmovable_ones_are_listed(host):
+def test_irqs_leave_exclusive_cpus_and_unmovable_ones_are_listed(host):
     host.run(f"ip link set {PF}v0 up")
     own = [int(n) for n in host.run(f"ls /sys/class/net/{PF}v0/device/msi_irqs").out.split()]
     host.run(f"echo 0 > /proc/irq/{own[0]}/smp_affinity_list")

@@ -42,7 +42,7 @@ def test_the_guides_pods_beside_a_unit_and_a_container(node, host):
     node.add("fraction", guaranteed("1500m"))
     assert node.first_mask("fraction") == EVERYTHING
     node.add("whole", guaranteed("2"))
-    assert node.first_mask("whole") == host.cpus(name("whole")) == IdSet.parse("2-3")  # report 29
+    assert node.first_mask("whole") == host.cpus(name("whole")) == IdSet.parse("2-3")
     for shared in ("besteffort", "burstable", "fraction"):
         node.first_mask(shared)
         assert str(host.mask(node.pid(shared))) == "0-1,4-15"
@@ -76,7 +76,7 @@ def test_the_guides_pods_beside_a_unit_and_a_container(node, host):
     assert IdSet.parse("2-3") <= host.mask(node.pid("burstable"))
 
 
-def test_report_8_and_a_refusal(node, host):
+def test_a_crashed_container_keeps_its_grant_and_a_refused_pod_waits(node, host):
     node.add("a", guaranteed("6"), {"numapin.io/near": PF})
     cpus = node.first_mask("a")
     assert len(cpus) == 6 and cpus <= NODE_1

@@ -45,7 +45,7 @@ def test_a_full_disk_refuses_new_claims_and_leaks_nothing(host):
         host.run("umount /var/lib/numapin /run/small")
 
 
-def test_report_5_a_damaged_ledger_is_set_aside_and_rebuilt(host):
+def test_a_damaged_ledger_is_set_aside_and_rebuilt(host):
     pid = host.start_placed("a", f"--cpus 2 --vf {PF}=1")
     cpus, vf = host.cpus("a"), host.claim("a")["placement"]["devices"][0]["pci_address"]
     for damage in (f"truncate -s 5000 {LEDGER}", f"echo '{{}}\"' > {LEDGER}", f": > {LEDGER}"):
@@ -62,7 +62,7 @@ def test_report_5_a_damaged_ledger_is_set_aside_and_rebuilt(host):
     host.run(f"mv /run/test/a.json /run/numapin/claims; rm {LEDGER}")
 
 
-def test_report_7_a_reused_pid_is_not_mistaken_for_the_workload(host):
+def test_a_reused_pid_is_not_mistaken_for_the_workload(host):
     pid = host.spawn("a")
     everything = host.mask(pid)
     host.numapin(f"place a --pid {pid} --cpus 8")

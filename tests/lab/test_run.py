@@ -11,7 +11,7 @@ both = pytest.mark.shapes("two-node", "debian12")
 
 
 @both
-def test_reports_11_and_29_the_first_instruction_sees_the_final_cpus(host):
+def test_the_first_instruction_sees_the_final_cpus(host):
     before = host.state()
     node = host.shape.nic_nodes[1]
     local = IdSet.parse(host.read(f"/sys/devices/system/node/node{node}/cpulist"))
@@ -32,7 +32,7 @@ def test_reports_11_and_29_the_first_instruction_sees_the_final_cpus(host):
 
 
 @both
-def test_report_24_host_services_never_run_on_exclusive_cpus(host):
+def test_host_services_never_run_on_exclusive_cpus(host):
     busy = host.service("busy", "spinners 1 ready spin")
     pinned = host.spawn("pinned", "pin 0 ready sleep")
     host.start_placed("a", "--cpus 2")
@@ -96,7 +96,7 @@ def test_signals_terminal_and_exit_status_pass_through(host):
     assert host.run("numapin run -- no-such-program", check=False).status == 127
 
 
-def test_report_25_a_refusal_starts_nothing_and_changes_nothing(host):
+def test_a_refusal_starts_nothing_and_changes_nothing(host):
     host.configure('[cpu]\noptions = ["strict-cpu-reservation"]')
     shared = host.start_placed("web", "--cpus 500m")
     assert (

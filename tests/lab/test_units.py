@@ -44,7 +44,7 @@ def assert_in_force(host, name, cpus):
 
 
 @pytest.mark.slow
-def test_report_9_one_request_file_survives_reload_restarts_and_a_reboot(host):
+def test_one_request_file_survives_reload_restarts_and_a_reboot(host):
     host.configure(POOL)
     declare(host, "upf", REQUEST)
     host.run("systemctl enable -q test-upf numapin; systemctl start test-upf")
@@ -59,7 +59,7 @@ def test_report_9_one_request_file_survives_reload_restarts_and_a_reboot(host):
     host.run("systemctl restart numapin")
     assert_in_force(host, "upf", cpus)
 
-    # Report 8: while it is stopped, nobody else gets its CPUs.
+    # While it is stopped, nobody else gets its CPUs.
     host.run("systemctl stop test-upf")
     host.wait_for("grep -q '\"idle\"' /run/numapin/claims/upf.json")
     assert not cpus & IdSet.parse(
@@ -113,7 +113,7 @@ def test_a_refused_or_misspelt_unit_does_not_start_and_logins_are_never_gated(ho
     assert len(host.numapin("config check", status=2)["errors"]) == 2
 
 
-def test_report_10_an_adopted_unit_is_wide_again_after_release(host):
+def test_an_adopted_unit_is_wide_again_after_release(host):
     pid = host.service("a", "buffer 8 move 0 0 ready sleep", "-p CPUQuota=50%")
     other = host.service("b")
     everything, cgroup = host.mask(pid), f"{CGROUPS}/system.slice/test-a.service"
@@ -121,7 +121,7 @@ def test_report_10_an_adopted_unit_is_wide_again_after_release(host):
     placed = host.numapin(f"place a --unit test-a --cpus 2 --near {PF}")
     cpus = IdSet.parse(placed["cpus"])
     assert f"N{placed['mems']}=2048 " in host.read(f"/proc/{pid}/numa_maps")
-    host.run(f"! grep -qs '^[0-9]' {cgroup}/cpu.max")  # report 21
+    host.run(f"! grep -qs '^[0-9]' {cgroup}/cpu.max")
     host.run("systemctl daemon-reload")
     assert host.mask(pid) == cpus
     if host.shape.suite == "bookworm":

@@ -367,7 +367,7 @@ def test_watch_reports_again_and_html_is_written(host):
     host.run("grep -q 'a: ok' /run/test/a.html")
 
 
-def test_audit_catches_reports_11_and_21_to_24_and_a_snapshot_agrees(host):
+def test_audit_finds_faults_in_pins_made_by_hand_and_a_snapshot_agrees(host):
     host.service("narrow", properties="-p AllowedCPUs=0-15 -p CPUAffinity=4-5")
     host.service("quota", properties="-p AllowedCPUs=2 -p AllowedMemoryNodes=0 -p CPUQuota=100%")
     host.service(

@@ -1,5 +1,6 @@
 """Boots a guest, or joins one that is up, and runs shell scripts in it."""
 
+import fcntl
 import json
 import os
 import shlex
@@ -12,7 +13,7 @@ import tempfile
 import time
 import uuid
 import zipfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +49,15 @@ def has_kvm():
     return bool(flags & {"vmx", "svm"}) and os.access("/dev/kvm", os.R_OK | os.W_OK)
 
 
+@contextmanager
+def building():
+    """Two builds of the project at once would share its build folder."""
+    (PROJECT / "build").mkdir(exist_ok=True)
+    with open(PROJECT / "build/lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def stage(root, with_numapin):
     """Lays out what the guest gets: the workloads, and numapin from a built wheel."""
     shutil.rmtree(root, ignore_errors=True)
@@ -61,7 +71,7 @@ def stage(root, with_numapin):
     if not with_numapin:
         return
     library = root / "usr/lib/python3/dist-packages"
-    with tempfile.TemporaryDirectory() as wheels:
+    with tempfile.TemporaryDirectory() as wheels, building():
         for stale in PROJECT.glob("build/lib.*/numapin/**/*.py"):
             stale.unlink()
         build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", wheels, PROJECT]
@@ -91,6 +101,22 @@ class Guest:
             if str(self.folder).encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
                 return pid
         return None
+
+    @contextmanager
+    def in_use(self):
+        """Booting a guest stops the others, but for those that a test or a benchmark is using."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with open(self.folder / "in-use", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def is_in_use(self):
+        try:
+            with open(self.folder / "in-use") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def _bridge(self):
         """One address on the guest's hub leads to the loopback port that the file `port` names."""
@@ -148,8 +174,9 @@ class Guest:
         """Boots it unless it is up. Either way, the guest gets today's source."""
         (self.folder / "share").mkdir(parents=True, exist_ok=True)
         if not self.pid():
-            for other in SHAPES.values():  # one guest at a time
-                Guest(other).stop()
+            for other in map(Guest, SHAPES.values()):
+                if not other.is_in_use():
+                    other.stop()
             command = self._command()
             print(
                 f"lab: booting {self.shape.name} ({'KVM' if has_kvm() else 'emulated'})", flush=True

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numapin.cli import output
-from numapin.host.tree import LIVE, Tree, open_snapshot
+from numapin.host.tree import Tree, open_snapshot
 from numapin.inputs.documents import Field, Source, parse_documents, read_text
-from numapin.inputs.request import CHOICES, overlay, read_requests
+from numapin.inputs.request import CHOICES, overlay
+from numapin.integrations.request_files import read_requests
+from numapin.lifecycle.site import Site
 from numapin.model.config import Config
 from numapin.model.errors import BadInput
 from numapin.model.request import Request
-from numapin.usecases.site import Site
 
 T = TypeVar("T")
 
@@ -110,13 +111,13 @@ def one_request(args: Namespace, default_name: str = "workload") -> Request:
 
 
 def site(args: Namespace) -> Site:
-    return Site(args.config, args.state_dir)
+    return Site(args.host, args.config, args.state_dir)
 
 
-def host(args: Namespace) -> tuple[Tree, Config]:
+def tree_and_config(args: Namespace) -> tuple[Tree, Config]:
     """A snapshot is another machine, so this one's config does not apply unless it is named."""
     if args.snapshot is None:
-        return LIVE, site(args).read_config()
+        return args.host.tree, site(args).read_config()
     return open_snapshot(args.snapshot), site(args).read_config() if args.config else Config()
 
 

@@ -7,15 +7,22 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from typing import BinaryIO
 
-from numapin.cli import arguments, output, report
+from numapin.cli import arguments, output
 from numapin.host.sysfs import read_machine
-from numapin.host.tree import LIVE, Tree
+from numapin.host.tree import Tree
+from numapin.lifecycle.view import View
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, HostCannot
 from numapin.model.hosts import HostState
 from numapin.model.quantity import parse_seconds
 from numapin.plan.inventory import with_overrides
-from numapin.reports import views
+from numapin.reports import audit as audit_report
+from numapin.reports import verification
+from numapin.verify import audit as auditor
+from numapin.verify.check import SEVERITIES
+from numapin.verify.claims import verify as verify_claims
+from numapin.verify.probes import Probes
+from numapin.workloads.vm import find_domain
 
 
 def _create(path: str) -> BinaryIO:
@@ -57,34 +64,26 @@ def _progress(stage: str, seconds: float) -> None:
 
 
 def verify(args: Namespace) -> int:
-    from numapin.usecases.verify import verify as verify_claims
-    from numapin.usecases.vms import find_domain
-    from numapin.verify.probes import Probes
-
     seconds = arguments.parsed("--for", args.window, parse_seconds)
-    config = arguments.config_or_defaults(args)
-    if args.domain is not None:
-        args.name = find_domain(args.domain).workload
+    site, config = arguments.site(args), arguments.config_or_defaults(args)
+    name = args.name if args.domain is None else find_domain(site.host, args.domain).workload
     with closing(Probes()) as probes:
         while True:
-            view = verify_claims(
-                arguments.site(args), config, args.name, seconds, probes, _progress
-            )
-            output.show(view, args.json, report.verification, one_line=args.watch)
+            view = View(site, config)
+            found = verify_claims(view, name, seconds, probes, _progress)
+            lines = verification.text(found)
+            output.show(args.json, verification.as_json(found), lines, one_line=args.watch)
             if args.html:
                 from numapin.reports.page import render
 
-                machine = views.topology(with_overrides(read_machine(LIVE), config), {})
                 with _create(args.html) as file:
-                    file.write(render(machine, view).encode())
+                    file.write(render(view.machine, found).encode())
             if not args.watch:
                 break
             sys.stdout.flush()
-            time.sleep(0 if view["seconds"] else 2)
-    unmeasured = (
-        any(workload["not_measured"] for workload in view["workloads"]) or not view["workloads"]
-    )
-    passed = view["verdict"] == "ok" or not (view["verdict"] == "failed" or args.name)
+            time.sleep(0 if found.seconds else 2)
+    unmeasured = not found.results or any(one.named("not measured") for one in found.results)
+    passed = found.verdict == "ok" or not (found.verdict == "failed" or name)
     return 0 if passed and not (args.strict and unmeasured) else 1
 
 
@@ -98,37 +97,15 @@ def audit_options(parser: ArgumentParser) -> None:
     )
 
 
-def _audit(tree: Tree, config: Config) -> views.Json:
-    from numapin.verify import audit as auditor
-
-    pinned, findings, kubelet = auditor.audit(
-        with_overrides(read_machine(tree), config), config.thresholds, tree
-    )
-    return {
-        "pinned": [
-            {
-                "name": s.name,
-                "kind": kind,
-                "by": by,
-                "cgroup": s.cgroup,
-                "cpus": str(s.cpus),
-                "mems": str(s.mems),
-                "devices": list(s.devices),
-            }
-            for s, kind, by in pinned
-        ],
-        "findings": [finding._asdict() for finding in findings],
-        "kubelet": kubelet,
-    }
+def _audit(tree: Tree, config: Config) -> auditor.Audit:
+    return auditor.audit(with_overrides(read_machine(tree), config), config.thresholds, tree)
 
 
 def audit(args: Namespace) -> int:
-    from numapin.verify.check import SEVERITIES
-
-    view = _audit(*arguments.host(args))
-    output.show(view, args.json, report.audit)
+    found = _audit(*arguments.tree_and_config(args))
+    output.show(args.json, audit_report.as_json(found), audit_report.text(found))
     failing = SEVERITIES[: SEVERITIES.index(args.fail_on) + 1]
-    return int(any(finding["severity"] in failing for finding in view["findings"]))
+    return int(any(finding.severity in failing for finding in found.findings))
 
 
 def snapshot_options(parser: ArgumentParser) -> None:
@@ -138,15 +115,15 @@ def snapshot_options(parser: ArgumentParser) -> None:
 
 def snapshot(args: Namespace) -> int:
     from numapin.inputs.host_state import IN_SNAPSHOT, state_view
-    from numapin.usecases.exports import host_name, live_state
+    from numapin.lifecycle.exports import host_name, live_state
     from numapin.verify.recorder import Recorder
 
-    tree, config = arguments.host(args)
+    tree, config = arguments.tree_and_config(args)
     recorder = Recorder(tree)
     _audit(recorder, config)
-    if tree is LIVE:
+    if args.snapshot is None:
         try:
-            state = live_state(arguments.site(args), config)
+            state = live_state(View(arguments.site(args), config))
         except HostCannot as error:  # the audit's part is still worth having
             state = HostState(host_name(config), read_machine(tree), config, error=error.message)
         recorder.add(IN_SNAPSHOT, json.dumps(state_view(state)))
@@ -154,5 +131,5 @@ def snapshot(args: Namespace) -> int:
         recorder.read(IN_SNAPSHOT)
     with _create(args.output) as file:
         recorder.save(file)
-    output.show({"path": args.output}, args.json, lambda _: [f"saved {args.output}"])
+    output.show(args.json, {"path": args.output}, [f"saved {args.output}"])
     return 0

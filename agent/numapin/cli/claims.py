@@ -2,30 +2,21 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 
-from numapin.cli import arguments, output, text
-from numapin.enforce import environment as env_formats
-from numapin.host.sysfs import read_machine
-from numapin.host.tree import LIVE
-from numapin.model.claim import Claim
+from numapin.cli import arguments, output
+from numapin.enforce.environment import environment
+from numapin.integrations.dpdk.arguments import dpdk_arguments
+from numapin.integrations.oci.engines import engine_arguments
+from numapin.lifecycle import placing, preview, releasing
+from numapin.lifecycle.session import Session, open_session
+from numapin.lifecycle.view import View
+from numapin.model.claim import cpus_in_force, exclusive_cpus
 from numapin.model.errors import BadInput
-from numapin.model.machine import Machine
 from numapin.model.names import parse_name, parse_unit
 from numapin.model.placement import Placement
-from numapin.reports.views import Json
-from numapin.usecases import preview, survey
-from numapin.usecases.session import Event, session
-
-
-def tell(event: Event) -> None:
-    if event.kind not in ("ended", "reserved"):
-        output.remark(f"{event.workload}: {event.message}" if event.workload else event.message)
-
-
-def warn(claim: Claim) -> None:
-    for warning in (*claim.placement.notes, *claim.warnings):
-        output.remark(f"{claim.name}: {warning}")
+from numapin.model.request import Request
+from numapin.model.results import Placed
+from numapin.reports import placements_json, placements_text
 
 
 def place_options(parser: ArgumentParser) -> None:
@@ -41,21 +32,36 @@ def place_options(parser: ArgumentParser) -> None:
     arguments.add_allocation(parser)
 
 
-def place(args: Namespace) -> int:
-    from numapin.usecases.adopt import adopt
-    from numapin.usecases.exports import inside_allocation
+def _place(session: Session, request: Request, args: Namespace) -> Placed:
+    if args.pid is not None:
+        return placing.place_pid(session, request, args.pid)
+    if args.unit is not None:
+        return placing.place_unit(session, request, args.unit)
+    if args.cgroup is not None:
+        return placing.place_cgroup(session, request, args.cgroup)
+    if args.container is not None:
+        return placing.place_container(session, request, args.container)
+    if args.domain is not None:
+        return placing.place_domain(session, request, args.domain)
+    return placing.place_ahead(session, request)
 
+
+def place(args: Namespace) -> int:
     request, site = arguments.one_request(args), arguments.site(args)
-    unit = None if args.unit is None else arguments.parsed("--unit", args.unit, parse_unit)
-    target = {key: getattr(args, key) for key in ("pid", "cgroup", "container", "domain")}
-    if request.is_bare and all(one is None for one in (unit, *target.values())):
+    if args.unit is not None:
+        args.unit = arguments.parsed("--unit", args.unit, parse_unit)
+    targets = (args.pid, args.unit, args.cgroup, args.container, args.domain)
+    if request.is_bare and all(one is None for one in targets):
         hint = "give a request, and --pid, --unit, --cgroup, --container or --domain"
         raise BadInput("nothing to place", hint)
     answer = arguments.allocation(args)
-    with session(site, site.read_config(), tell) as turn:
-        request = inside_allocation(turn, request, answer) if answer else request
-        view = adopt(turn, request, unit=unit, **target)
-    output.show(view, args.json, text.claim)
+    with open_session(site, site.read_config(), output.tell) as session:
+        if answer:
+            from numapin.lifecycle.exports import inside_allocation
+
+            request = inside_allocation(session, request, answer)
+        placed = _place(session, request, args)
+    output.show(args.json, placements_json.placed(placed), placements_text.placed(placed))
     return 0
 
 
@@ -65,22 +71,13 @@ def release_options(parser: ArgumentParser) -> None:
     which.add_argument("--all", action="store_true", help="every workload, as before a removal")
 
 
-def _release_text(view: Json) -> Iterator[str]:
-    yield f"{view['name']}: {'released' if view['changed'] else 'not placed (unchanged)'}"
-    if view["reserved_by"]:
-        yield from text.field(
-            "note", f"its grant stays reserved while {view['reserved_by']} exists"
-        )
-
-
 def release(args: Namespace) -> int:
-    from numapin.usecases import release as releasing
-
     name = None if args.all else arguments.parsed("NAME", args.name, parse_name)
-    with session(arguments.site(args), arguments.config_or_defaults(args), tell) as turn:
-        view = releasing.release(turn, name) if name else releasing.release_all(turn)
-    views = view.get("workloads", [view])
-    output.show(view, args.json, lambda _: (line for one in views for line in _release_text(one)))
+    config = arguments.config_or_defaults(args)
+    with open_session(arguments.site(args), config, output.tell) as session:
+        results = [releasing.release(session, name)] if name else releasing.release_all(session)
+    view = placements_json.released(*results) if name else placements_json.all_released(results)
+    output.show(args.json, view, placements_text.released(*results))
     return 0
 
 
@@ -90,10 +87,12 @@ def status_options(parser: ArgumentParser) -> None:
 
 
 def status(args: Namespace) -> int:
-    live = args.snapshot is None
-    tree, config = (LIVE, arguments.config_or_defaults(args)) if live else arguments.host(args)
-    view = preview.status(arguments.site(args), config, args.name, tree)
-    output.show(view, args.json, text.status)
+    if args.snapshot is None:
+        view = View(arguments.site(args), arguments.config_or_defaults(args))
+        found = preview.status(view, args.name)
+    else:
+        found = preview.status_of_snapshot(*arguments.tree_and_config(args), args.name)
+    output.show(args.json, placements_json.status(found), placements_text.status(found))
     return 0
 
 
@@ -108,31 +107,33 @@ def env_options(parser: ArgumentParser) -> None:
     parser.add_argument("--merge", metavar="FILE", help="libvirt: a domain's XML to put it into")
 
 
-def _domain_xml(args: Namespace, placement: Placement, machine: Machine) -> str:
-    from numapin.enforce.devices import wanted
+def _domain_xml(args: Namespace, view: View, placement: Placement) -> str:
+    from numapin.enforce.devices import setups_for
     from numapin.inputs.documents import read_text
     from numapin.integrations.libvirt import domain_xml
 
     domain = domain_xml.parse_domain(args.merge, read_text(args.merge)) if args.merge else None
-    settings = wanted(placement, arguments.site(args).read_config())
-    return domain_xml.domain_xml(placement, machine, settings, domain)
+    setups = setups_for(view.host.tree, placement, view.site.read_config())
+    return domain_xml.domain_xml(placement, view.machine, setups, domain)
 
 
 def env(args: Namespace) -> int:
-    claims, machine = survey.standing_claims(arguments.site(args)), read_machine(LIVE)
-    placement = preview.named(claims, args.name)[0].placement
+    view = View(arguments.site(args), arguments.config_or_defaults(args))
+    claims = view.claims()
+    granted = preview.named(claims, args.name)[0].placement
+    placement = granted.without(cpus_in_force(claims))
     if args.format == "libvirt":
-        xml = _domain_xml(args, placement.without(survey.exclusive_cpus(claims)), machine)
-        output.show({"xml": xml}, args.json, lambda _: xml.expandtabs().split("\n"))
+        # A definition outlasts this moment, so it also avoids the CPUs of idle grants.
+        xml = _domain_xml(args, view, granted.without(exclusive_cpus(claims)))
+        output.show(args.json, {"xml": xml}, xml.expandtabs().split("\n"))
     elif args.merge:
         raise BadInput("--merge takes a domain's XML", "add --format libvirt")
     elif args.format == "shell":
-        variables = env_formats.environment(placement, machine)
+        variables = environment(placement, view.machine)
         lines = [f"export {key}={shlex.quote(value)}" for key, value in variables.items()]
-        output.show({"environment": variables}, args.json, lambda _: lines)
+        output.show(args.json, {"environment": variables}, lines)
     else:
-        words = env_formats.engine_arguments(placement)
-        if args.format == "dpdk":
-            words = env_formats.dpdk_arguments(placement, machine)
-        output.show({"arguments": words}, args.json, lambda _: [shlex.join(words)])
+        is_dpdk = args.format == "dpdk"
+        words = dpdk_arguments(placement, view.machine) if is_dpdk else engine_arguments(placement)
+        output.show(args.json, {"arguments": words}, [shlex.join(words)])
     return 0

@@ -2,22 +2,18 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 
-from numapin.cli import arguments, output, text
-from numapin.host.tree import LIVE
+from numapin.cli import arguments, output
 from numapin.inputs.documents import read_text
 from numapin.inputs.fleet import read_hosts, snapshot_state
 from numapin.integrations.openstack import provider_tree
+from numapin.lifecycle.exports import live_state
+from numapin.lifecycle.view import View
 from numapin.model.config import Config
 from numapin.model.endpoint import Endpoint
 from numapin.model.errors import BadInput, HostCannot
-from numapin.model.quantity import counted
 from numapin.plan import scheduler
-from numapin.reports.views import Json
-from numapin.usecases.exports import live_state
-
-HOSTS_SHOWN = 10
+from numapin.reports import schedule as schedule_report
 
 
 def export_options(parser: ArgumentParser) -> None:
@@ -39,10 +35,11 @@ def export(args: Namespace) -> int:
     if (args.url if nrt else args.kubeconfig) or (args.token_file and not args.url):
         hint = "--url and --token-file are for --format placement, and --kubeconfig for nrt"
         raise BadInput("these flags do not go together", hint)
-    tree, config = arguments.host(args)
-    host = (
-        live_state(arguments.site(args), config) if tree is LIVE else snapshot_state(tree, config)
-    )
+    tree, config = arguments.tree_and_config(args)
+    if args.snapshot is None:
+        host = live_state(View(arguments.site(args), config))
+    else:
+        host = snapshot_state(tree, config)
     if host.error:
         raise HostCannot(f"what {host.name} holds is unknown: {host.error}", "take a new snapshot")
     if nrt:
@@ -56,14 +53,14 @@ def export(args: Namespace) -> int:
         from numapin.integrations.kubernetes.kubeconfig import read_kubeconfig
 
         publish(read_kubeconfig(args.kubeconfig), view)
-        output.show({"host": host.name}, args.json, lambda _: [f"{host.name}: published"])
+        output.show(args.json, {"host": host.name}, [f"{host.name}: published"])
     elif args.url:
         from numapin.integrations.openstack.placement import synchronise
 
         token = read_text(args.token_file).strip() if args.token_file else ""
         changed = synchronise(Endpoint(args.url, token), view)
         line = f"{host.name}: synchronised{'' if changed else ' (unchanged)'}"
-        output.show({"host": host.name, "changed": changed}, args.json, lambda _: [line])
+        output.show(args.json, {"host": host.name, "changed": changed}, [line])
     else:
         print(json.dumps(view, indent=2))
     return 0
@@ -80,39 +77,6 @@ def schedule_options(parser: ArgumentParser) -> None:
     parser.epilog = "Give the JSON to place or run on the chosen host, with --allocation."
 
 
-def _first_few(lines: list[tuple[str, str]]) -> Iterator[str]:
-    for host, remark in lines[:HOSTS_SHOWN]:
-        yield from output.wrapped("    ", f"{host}: {remark}")
-    if len(lines) > HOSTS_SHOWN:
-        yield f"    and {len(lines) - HOSTS_SHOWN} more; --json lists them"
-
-
-def _schedule_text(view: Json) -> Iterator[str]:
-    for step in (view["candidates"], *view["filters"]):
-        if step["out"] or step["name"] in ("candidates", "numa"):
-            label = step["name"] if step is view["candidates"] else f"filter {step['name']}"
-            yield f"{label}: {step['left']} of {counted(step['given'], 'host')} left"
-            yield from _first_few([(one["host"], one["reason"]) for one in step["out"]])
-    if not (chosen := view["chosen"]):
-        yield f"{view['name']}: no host fits"
-        return
-    yield f"weigher {view['weigher']}:"
-    yield from _first_few(
-        [
-            (
-                one["host"],
-                f"{one['fullness']:.0%} full{'' if one['preferred'] else ', not preferred'}",
-            )
-            for one in view["ranked"]
-        ]
-    )
-    yield f"{view['name']}: on {chosen['host']}, at generation {chosen['generation']}"
-    for uuid, name in chosen["providers"].items():
-        amounts = chosen["allocations"][uuid]["resources"].items()
-        yield from text.field("provider", f"{name}: {', '.join(f'{n} {r}' for r, n in amounts)}")
-    yield from text.placement(chosen["placement"])
-
-
 def schedule(args: Namespace) -> int:
     request, paths = arguments.one_request(args), args.hosts + args.more
     if not paths:
@@ -121,5 +85,5 @@ def schedule(args: Namespace) -> int:
         raise BadInput("nothing to schedule", "give a request, such as --cpus 2, or -f FILE")
     config = arguments.site(args).read_config() if args.config else Config()
     found = scheduler.schedule(read_hosts(paths, config), request)
-    output.show(provider_tree.schedule(request, found), args.json, _schedule_text)
+    output.show(args.json, schedule_report.as_json(found), schedule_report.text(found))
     return 0 if found.choice else 1

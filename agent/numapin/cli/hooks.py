@@ -3,35 +3,40 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from numapin.cli import arguments
+from numapin.cli import arguments, output
 
 
 def _generate(args: Namespace) -> None:
-    from numapin.usecases.generator import generate
+    from numapin.inputs.declared import read_declared
+    from numapin.integrations.systemd.generator import generate
+    from numapin.lifecycle.site import program
 
-    generate(arguments.site(args), args.subject)
+    site = arguments.site(args)
+    units = [entry.unit for entry in read_declared(site.workloads_dir) if entry.unit]
+    hook = [*program(), "hook", "unit"]
+    generate(site.host.tree, args.subject, units, hook, site.folders.run_dir)
 
 
 def _unit(args: Namespace) -> None:
-    from numapin.cli.claims import tell, warn
-    from numapin.usecases.session import session
-    from numapin.usecases.units import start_unit
+    from numapin.lifecycle.session import open_session
+    from numapin.lifecycle.units import start_unit
 
     site = arguments.site(args)
-    with session(site, site.read_config(), tell) as turn:
-        if claimed := start_unit(turn, args.subject):
-            warn(claimed.claim)
+    with open_session(site, site.read_config(), output.tell) as session:
+        if claim := start_unit(session, args.subject):
+            output.warn_of(claim)
 
 
 def _container(args: Namespace) -> None:
-    from numapin.cli.claims import tell
     from numapin.inputs.documents import read_text
-    from numapin.usecases.containers import answer_hook
-    from numapin.usecases.session import session
+    from numapin.lifecycle.containers import answer_hook
+    from numapin.lifecycle.session import open_session
 
-    site, words = arguments.site(args), (args.caller, args.subject)
-    text = read_text("-")
-    print(answer_hook(lambda _: session(site, site.read_config(), tell), words, os.getcwd(), text))
+    site, words, text = arguments.site(args), (args.caller, args.subject), read_text("-")
+    answer = answer_hook(
+        lambda _: open_session(site, site.read_config(), output.tell), words, os.getcwd(), text
+    )
+    print(answer)
 
 
 CALLERS = {"generate": _generate, "unit": _unit, "oci": _container, "container": _container}

@@ -8,6 +8,8 @@ from importlib import import_module
 
 from numapin import __version__
 from numapin.cli import output
+from numapin.enforce.live import LiveHost
+from numapin.host.seam import Host
 from numapin.model.errors import BadInput, HostCannot, NumapinError, likely, quoted
 
 # The module that holds NAME(args) and NAME_options(parser), and a line of help.
@@ -59,7 +61,7 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _dispatch(arguments: Sequence[str]) -> int:
+def _dispatch(arguments: Sequence[str], host: Host) -> int:
     command = arguments[0] if arguments else ""
     if command in ("-h", "--help", "help", "--version"):
         print(f"numapin {__version__}" if command == "--version" else USAGE)
@@ -70,7 +72,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if command not in COMMANDS:
         hint = "options follow the command" if command[0] == "-" else likely(command, COMMANDS)
         raise BadInput(f"unknown command {quoted(command)}", hint)
-    args = parser_for(command).parse_args(arguments[1:])
+    args = parser_for(command).parse_args(arguments[1:], argparse.Namespace(host=host))
     try:
         status: int = args.execute(args)
         sys.stdout.flush()
@@ -80,9 +82,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
     return status
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, host: Host | None = None) -> int:
     try:
-        return _dispatch(sys.argv[1:] if arguments is None else arguments)
+        return _dispatch(sys.argv[1:] if arguments is None else arguments, host or LiveHost())
     except NumapinError as error:
         output.failure(error, as_json=False)
         return error.exit_status

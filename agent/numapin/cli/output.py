@@ -2,12 +2,12 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TextIO
+from collections.abc import Iterable
+from typing import TextIO
 
+from numapin.model.claim import Claim
 from numapin.model.errors import NumapinError
-
-WIDTH = 80
+from numapin.model.results import Event, Json, NotAdmitted
 
 
 def _harmless(line: str) -> str:
@@ -27,46 +27,34 @@ def write_lines(lines: Iterable[str], file: TextIO | None = None) -> None:
     )
 
 
-def wrapped(first: str, text: str) -> Iterator[str]:
-    """Lines of at most WIDTH columns, each indented under the end of `first`."""
-    line = first
-    for word in text.split(" "):
-        if len(line) + len(word) > WIDTH and len(line) > len(first):
-            yield line
-            line = " " * len(first)
-        while len(line) + len(word) > WIDTH and (cut := word.rfind(",", 0, WIDTH - len(line)) + 1):
-            yield line + word[:cut]
-            line, word = " " * len(first), word[cut:]
-        line += word + " "
-    yield line
-
-
-def show(
-    view: dict[str, Any],
-    as_json: bool,
-    text: Callable[[dict[str, Any]], Iterable[str]],
-    one_line: bool = False,
-) -> None:
+def show(as_json: bool, view: Json, lines: Iterable[str], one_line: bool = False) -> None:
     if as_json:
         print(json.dumps(view, indent=None if one_line else 2))
     else:
-        write_lines(text(view))
+        write_lines(lines)
 
 
 def remark(message: str) -> None:
     write_lines([f"numapin: {message}"], sys.stderr)
 
 
-def failure(error: NumapinError, as_json: bool) -> None:
-    view: dict[str, Any] = {"error": error.message, "hint": error.hint}
-    remark(error.message)
-    if refusal := getattr(error, "refusal", None):
-        from numapin.cli.text import refusal_details
-        from numapin.reports import views
+def tell(event: Event) -> None:
+    if event.kind not in ("ended", "reserved"):
+        remark(event.line)
 
-        view |= views.refusal(refusal)
-        write_lines(refusal_details(view), sys.stderr)
+
+def warn_of(claim: Claim) -> None:
+    for warning in (*claim.placement.notes, *claim.warnings):
+        remark(f"{claim.name}: {warning}")
+
+
+def failure(error: NumapinError, as_json: bool) -> None:
+    from numapin.reports import placements_json, placements_text
+
+    remark(error.message)
+    if isinstance(error, NotAdmitted):
+        write_lines(placements_text.refusal_details(error.refusal), sys.stderr)
     elif error.hint:
         write_lines([f"hint: {error.hint}"], sys.stderr)
     if as_json:
-        print(json.dumps(view, indent=2))
+        print(json.dumps(placements_json.error(error), indent=2))

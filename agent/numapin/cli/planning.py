@@ -3,16 +3,19 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from numapin.cli import arguments, output, text
+from numapin.cli import arguments, output
 from numapin.host.sysfs import read_machine
-from numapin.host.tree import LIVE
+from numapin.lifecycle import preview
+from numapin.lifecycle.view import View
 from numapin.model.errors import BadInput
+from numapin.model.placement import Refusal
 from numapin.model.quantity import format_bytes, parse_bytes, parse_millicpus
 from numapin.model.request import Request
+from numapin.model.results import Json
 from numapin.plan import reservation
 from numapin.plan.inventory import Inventory, with_overrides
-from numapin.reports import views
-from numapin.usecases import preview, survey
+from numapin.reports import placements_json, placements_text
+from numapin.reports.layout import wrapped
 
 RESERVATION_FLAGS = (
     ("formula", "tke (the default) or tke-legacy"),
@@ -30,29 +33,29 @@ def topology_options(parser: ArgumentParser) -> None:
 
 
 def topology(args: Namespace) -> int:
-    from numapin.cli.picture import picture
+    from numapin.host.links import link_states
+    from numapin.inputs.machine_json import machine_json
+    from numapin.reports.topology import text
 
-    tree, config = arguments.host(args)
+    tree, config = arguments.tree_and_config(args)
     machine = with_overrides(read_machine(tree), config)
-    states = survey.link_states(machine) if tree is LIVE else {}
-    output.show(views.topology(machine, states), args.json, picture)
+    states = link_states(args.host, machine) if args.snapshot is None else {}
+    output.show(args.json, machine_json(machine, states), text(machine, states))
     return 0
 
 
 def plan_options(parser: ArgumentParser) -> None:
     arguments.add_from(parser)
     arguments.add_request(parser)
-    parser.epilog = "With no request, plans the declared and the placed workloads anew."
+    parser.epilog = "With no request, plans the declared and the placed workloads."
 
 
-def _known_requests(args: Namespace) -> list[Request]:
-    from numapin.inputs.declared import read_declared
-    from numapin.usecases.reserve import choosiest_first
+def _known_requests(args: Namespace, view: View) -> list[Request]:
+    from numapin.plan.together import hardest_first
 
-    site, requests = arguments.site(args), {}
-    if args.snapshot is None:
-        requests = {claim.name: claim.request for claim in survey.standing_claims(site)}
-    for entry in read_declared(site.workloads_dir) if args.config or args.snapshot is None else ():
+    is_live = args.snapshot is None
+    requests = {claim.name: claim.request for claim in view.claims()} if is_live else {}
+    for entry in view.declared if is_live or args.config else ():
         if entry.request is None:
             raise entry.error or BadInput(entry.path)
         requests[entry.request.name] = entry.request
@@ -60,16 +63,20 @@ def _known_requests(args: Namespace) -> list[Request]:
         raise BadInput(
             "nothing to plan", "give a request, such as --cpus 2 --memory 1Gi, or -f FILE"
         )
-    return choosiest_first(requests.values())
+    return hardest_first(requests.values())
 
 
 def plan(args: Namespace) -> int:
-    given = args.file or arguments.request_flags(args).value
-    requests = arguments.requests(args) if given else _known_requests(args)
-    tree, config = arguments.host(args)
-    view = preview.plan(arguments.site(args), config, tree, requests)
-    output.show(view, args.json, text.plan)
-    return 0 if all(workload["admit"] for workload in view["workloads"]) else 1
+    given = arguments.requests(args) if args.file or arguments.request_flags(args).value else []
+    tree, config = arguments.tree_and_config(args)
+    view = View(arguments.site(args), config)
+    requests = given or _known_requests(args, view)
+    if args.snapshot is None:
+        found = preview.plan(view, requests)
+    else:
+        found = preview.plan_on_snapshot(tree, config, requests)
+    output.show(args.json, placements_json.plan(found), placements_text.plan(found))
+    return int(any(isinstance(outcome.answer, Refusal) for outcome in found.outcomes))
 
 
 def allocatable_options(parser: ArgumentParser) -> None:
@@ -80,19 +87,19 @@ def allocatable_options(parser: ArgumentParser) -> None:
         parser.add_argument(f"--{flag}", metavar="VALUE", help=help_text)
 
 
-def _allocatable_text(view: views.Json) -> Iterator[str]:
+def _allocatable_text(view: Json) -> Iterator[str]:
     yield f"{'':<12}{'cpu':>10}{'memory':>10}"
     for row in ("capacity", "reserved", "eviction", "allocatable"):
         cpu = f"{view[row]['millicpus'] / 1000:g}" if "millicpus" in view[row] else ""
         yield f"{row:<12}{cpu:>10}{format_bytes(view[row]['memory_bytes']):>10}"
     if view["reserved_cpus"]:
-        yield from output.wrapped("reserved CPUs: ", view["reserved_cpus"])
+        yield from wrapped("reserved CPUs: ", view["reserved_cpus"])
 
 
 def allocatable(args: Namespace) -> int:
     from numapin.inputs.config import read_reservation
 
-    tree, config = arguments.host(args)
+    tree, config = arguments.tree_and_config(args)
     given = {flag: getattr(args, flag.replace("-", "_")) for flag, _ in RESERVATION_FLAGS}
     rules = read_reservation(arguments.flags(given), config.reservation)
     inventory = Inventory(read_machine(tree), config._replace(reservation=rules))
@@ -111,5 +118,5 @@ def allocatable(args: Namespace) -> int:
         "allocatable": result.allocatable._asdict(),
         "reserved_cpus": str(inventory.reserved) if args.cpus is None else None,
     }
-    output.show(view, args.json, _allocatable_text)
+    output.show(args.json, view, _allocatable_text(view))
     return 0

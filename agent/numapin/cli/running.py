@@ -11,19 +11,17 @@ from contextlib import suppress
 from typing import NoReturn
 
 from numapin.cli import arguments, output
-from numapin.cli.claims import tell, warn
-from numapin.enforce.environment import environment
+from numapin.enforce.environment import as_it_runs, environment
 from numapin.host import abilities
-from numapin.model.claim import Claim, Target
+from numapin.lifecycle.claiming import claim
+from numapin.lifecycle.session import open_session
+from numapin.lifecycle.site import Site
+from numapin.lifecycle.transition import settle
+from numapin.model.claim import Claim
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, NumapinError
-from numapin.model.idset import EMPTY
-from numapin.reports import views
-from numapin.usecases.claim import claim
-from numapin.usecases.exports import inside_allocation
-from numapin.usecases.release import reap
-from numapin.usecases.session import session
-from numapin.usecases.site import Site
+from numapin.reports import placements_json
+from numapin.workloads import process
 
 FAULTS = {
     signal.SIGSEGV,
@@ -88,9 +86,9 @@ def _relay_signals(child: int) -> int:
 
 def _finish(site: Site, config: Config, placed: Claim) -> None:
     try:
-        with session(site, config, tell) as turn:
+        with open_session(site, config, output.tell) as turn:
             now = turn.ledger.get(placed.name)
-            if now and now.cgroup_id == placed.cgroup_id and not reap(turn, [now]):
+            if now and now.cgroup_id == placed.cgroup_id and not settle(turn, [now]):
                 output.remark(f"{placed.name} stays placed while its other processes run")
     except NumapinError as error:
         output.remark(f"{placed.name} is not released yet: {error.message}")
@@ -118,7 +116,7 @@ def run(args: Namespace) -> int:
     request = arguments.one_request(args, f"{stem}-{os.getpid()}")._replace(unit=None)
     site = arguments.site(args)
     config, answer = site.read_config(), arguments.allocation(args)
-    abilities.require_enforcement()
+    abilities.require_enforcement(site.host)
     if not shutil.which(command[0]):
         there = os.path.exists(command[0]) and "/" in command[0]
         output.remark(f"{command[0]}: {'not executable' if there else 'command not found'}")
@@ -131,14 +129,19 @@ def run(args: Namespace) -> int:
     os.close(gate)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with suppress(BrokenPipeError), open(opener, "wb") as pipe:
-        with session(site, config, tell) as turn:
-            request = inside_allocation(turn, request, answer) if answer else request
-            placed = claim(turn, request, Target("process", (child,))).claim
+        with open_session(site, config, output.tell) as turn:
+            if answer:
+                from numapin.lifecycle.exports import inside_allocation
+
+                request = inside_allocation(turn, request, answer)
+            placed = claim(turn, request, process.of_child(child)).claim
+            placed = placed._replace(placement=as_it_runs(turn, placed))
             variables = environment(placed.placement, turn.machine)
+        site.host.disconnect()
         if args.json:
-            print(json.dumps(views.claim(placed, EMPTY)), file=sys.stderr)
+            print(json.dumps(placements_json.claim(placed)), file=sys.stderr)
         else:
-            warn(placed)
+            output.warn_of(placed)
         signal.pthread_sigmask(signal.SIG_BLOCK, WAITED)
         pipe.write(json.dumps(variables).encode())
     status = _relay_signals(child)

@@ -9,28 +9,22 @@ from typing import Any
 
 from numapin.cli import arguments, output
 from numapin.host.sysfs import read_machine
-from numapin.host.tree import LIVE, open_snapshot
+from numapin.host.tree import open_snapshot
 from numapin.inputs.config import config_view
 from numapin.inputs.declared import read_declared
+from numapin.lifecycle.site import Site
+from numapin.model.results import Json
 from numapin.plan.planner import Planner
-from numapin.reports.views import Json
-from numapin.usecases.doctor import config_warnings, diagnose
-from numapin.usecases.site import Site
+from numapin.reports import doctor as doctor_report
+from numapin.verify.doctor import config_warnings, diagnose
 
 doctor_options = arguments.add_from
 
 
-def _doctor_text(view: Json) -> Iterator[str]:
-    for check in view["checks"]:
-        yield from output.wrapped(f"{check['state']:<9}{check['name']:<12}", check["summary"])
-        if check["remedy"]:
-            yield from output.wrapped(f"{'remedy':>15}      ", check["remedy"])
-
-
 def doctor(args: Namespace) -> int:
-    tree = LIVE if args.snapshot is None else open_snapshot(args.snapshot)
-    found = list(diagnose(arguments.site(args), tree, read_machine(tree)))
-    output.show({"checks": [one._asdict() for one in found]}, args.json, _doctor_text)
+    snapshot = None if args.snapshot is None else open_snapshot(args.snapshot)
+    found = list(diagnose(arguments.site(args), snapshot))
+    output.show(args.json, doctor_report.as_json(found), doctor_report.text(found))
     return 3 if any(one.state == "broken" for one in found) else 0
 
 
@@ -71,19 +65,17 @@ def config(args: Namespace) -> int:
     site = arguments.site(args)
     if args.action == "init":
         view = _init(site)
-        output.show(
-            view,
-            args.json,
-            lambda v: [f"{v['path']}: {'written' if v['changed'] else 'exists (unchanged)'}"],
-        )
+        outcome = "written" if view["changed"] else "exists (unchanged)"
+        output.show(args.json, view, [f"{site.config_path}: {outcome}"])
         return 0
-    tree, settings = arguments.host(args)
+    tree, settings = arguments.tree_and_config(args)
     if args.action == "show":
-        output.show(config_view(settings), args.json, _config_text)
+        view = config_view(settings)
+        output.show(args.json, view, _config_text(view))
         return 0
-    declared = read_declared(site.workloads_dir) if tree is LIVE or args.config else []
+    declared = read_declared(site.workloads_dir) if args.snapshot is None or args.config else []
     errors = [e.error.sentence for e in declared if e.error]
     warnings = list(config_warnings(Planner(read_machine(tree), settings)))
     view = {"path": site.config_path, "valid": not errors, "errors": errors, "warnings": warnings}
-    output.show(view, args.json, _check_text)
+    output.show(args.json, view, _check_text(view))
     return 2 if errors else 0

@@ -1,26 +1,21 @@
 """What this host and this user can do, and the remedy for what they cannot."""
 
-import os
-
 from numapin.host import cgroups
-from numapin.host.tree import LIVE
+from numapin.host.seam import Host
+from numapin.host.tree import Tree
 from numapin.model.errors import HostCannot
 
 
-def has_systemd() -> bool:
-    return os.path.isdir("/run/systemd/system")
+def boot_id(tree: Tree) -> str:
+    return tree.read("proc/sys/kernel/random/boot_id") or ""
 
 
-def boot_id() -> str:
-    return LIVE.read("proc/sys/kernel/random/boot_id") or ""
+def needs_root(action: str) -> HostCannot:
+    return HostCannot(f"{action} needs root", "run it with sudo")
 
 
-def lacks_root(action: str) -> HostCannot | None:
-    return HostCannot(f"{action} needs root", "run it with sudo") if os.geteuid() else None
-
-
-def lacks_cpusets() -> HostCannot | None:
-    controllers = cgroups.read("/", "cgroup.controllers")
+def lacks_cpusets(tree: Tree) -> HostCannot | None:
+    controllers = cgroups.read("/", "cgroup.controllers", tree)
     if controllers is None:
         return HostCannot(
             "this host does not have cgroup v2 at /sys/fs/cgroup",
@@ -35,9 +30,9 @@ def lacks_cpusets() -> HostCannot | None:
     return None
 
 
-def require_enforcement() -> None:
-    lacks = [lack for lack in (lacks_cpusets(), lacks_root("changing placements")) if lack]
-    if lacks:
+def require_enforcement(host: Host) -> None:
+    no_root = None if host.is_root else needs_root("changing placements")
+    if lacks := [lack for lack in (lacks_cpusets(host.tree), no_root) if lack]:
         raise HostCannot(
             ", and ".join(lack.message for lack in lacks), "; ".join(lack.hint for lack in lacks)
         )

@@ -1,22 +1,19 @@
 """Reads cgroup v2. A cgroup is named by its path in /proc/PID/cgroup."""
 
-import os
 from collections.abc import Iterator
 
-from numapin.host.tree import LIVE, Tree
+from numapin.host.tree import LiveTree, Tree
 from numapin.model.idset import IdSet
 
 ROOT = "sys/fs/cgroup"
-# Shared workloads that numapin starts: with systemd, and without.
-SHARED_HOMES = ("/numapin_shared.slice", "/numapin_shared")
 CONTAINED = r"/(libpod|docker|crio|cri-containerd|lxc)(/|\.payload|-[0-9a-f]+\.scope)"
 
 
-def read(cgroup: str, file: str, tree: Tree = LIVE) -> str | None:
+def read(cgroup: str, file: str, tree: Tree) -> str | None:
     return tree.read(f"{ROOT}{cgroup.rstrip('/')}/{file}")
 
 
-def ids(cgroup: str, file: str, tree: Tree = LIVE) -> IdSet:
+def ids(cgroup: str, file: str, tree: Tree) -> IdSet:
     return IdSet.parse(read(cgroup, file, tree) or "")
 
 
@@ -24,7 +21,7 @@ def _is_number(word: str) -> bool:
     return word.isdecimal() and len(word) <= 20
 
 
-def keyed(cgroup: str, file: str, tree: Tree = LIVE) -> dict[str, int]:
+def keyed(cgroup: str, file: str, tree: Tree) -> dict[str, int]:
     pairs = (line.split() for line in (read(cgroup, file, tree) or "").splitlines())
     return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and _is_number(pair[1])}
 
@@ -39,7 +36,7 @@ def inside(cgroup: str, outer: str) -> bool:
     return f"{cgroup}/".startswith(f"{outer.rstrip('/')}/")
 
 
-def effective(cgroup: str, kind: str, tree: Tree = LIVE) -> IdSet:
+def effective(cgroup: str, kind: str, tree: Tree) -> IdSet:
     """ "cpus" or "mems" in force. Without a cpuset of its own, a cgroup has its parent's."""
     for level in reversed(["/", *ancestors(cgroup), cgroup]):
         if (text := read(level, f"cpuset.{kind}.effective", tree)) is not None:
@@ -47,12 +44,12 @@ def effective(cgroup: str, kind: str, tree: Tree = LIVE) -> IdSet:
     return IdSet()
 
 
-def children(cgroup: str, tree: Tree = LIVE) -> list[str]:
+def children(cgroup: str, tree: Tree) -> list[str]:
     base = cgroup.rstrip("/")
     return [f"{base}/{name}" for name in sorted(tree.folders(ROOT + base))]
 
 
-def walk(cgroup: str, tree: Tree = LIVE, skip: tuple[str, ...] = ()) -> Iterator[str]:
+def walk(cgroup: str, tree: Tree, skip: tuple[str, ...] = ()) -> Iterator[str]:
     pending = [cgroup]
     while pending:
         if (current := pending.pop()) not in skip:
@@ -60,7 +57,7 @@ def walk(cgroup: str, tree: Tree = LIVE, skip: tuple[str, ...] = ()) -> Iterator
             pending += reversed(children(current, tree))
 
 
-def members(cgroup: str, file: str = "cgroup.procs", tree: Tree = LIVE) -> list[int]:
+def members(cgroup: str, file: str, tree: Tree) -> list[int]:
     """Its own processes. One outside our PID namespace is listed as 0, and left out."""
     return [
         int(pid)
@@ -69,27 +66,24 @@ def members(cgroup: str, file: str = "cgroup.procs", tree: Tree = LIVE) -> list[
     ]
 
 
-def pids(cgroup: str, tree: Tree = LIVE) -> list[int]:
-    return sorted({pid for one in walk(cgroup, tree) for pid in members(one, tree=tree)})
+def pids(cgroup: str, tree: Tree) -> list[int]:
+    return sorted({pid for one in walk(cgroup, tree) for pid in members(one, "cgroup.procs", tree)})
 
 
-def populated(cgroup: str) -> bool:
-    return bool(keyed(cgroup, "cgroup.events").get("populated"))
+def populated(cgroup: str, tree: Tree) -> bool:
+    return bool(keyed(cgroup, "cgroup.events", tree).get("populated"))
 
 
-def id_of(cgroup: str) -> int:
+def id_of(cgroup: str, tree: LiveTree) -> int:
     """The kernel's id, which a later cgroup of the same path does not share. 0 when gone."""
-    try:
-        return os.stat(f"/{ROOT}{cgroup}").st_ino
-    except OSError:
-        return 0
+    return tree.inode(ROOT + cgroup)
 
 
-def of_pid(pid: int, tree: Tree = LIVE) -> str | None:
+def of_pid(pid: int, tree: Tree) -> str | None:
     lines = (tree.read(f"proc/{pid}/cgroup") or "").splitlines()
     return next((line[3:] for line in lines if line.startswith("0::")), None)
 
 
-def has_remote_partitions() -> bool:
+def has_remote_partitions(tree: Tree) -> bool:
     """This file came in Linux 6.8, a release after remote partitions, and shows on the root."""
-    return read("/", "cpuset.cpus.isolated") is not None
+    return read("/", "cpuset.cpus.isolated", tree) is not None

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from numapin.host.tree import LIVE, Tree
+from numapin.host.tree import Tree
 from numapin.model.idset import IdSet
 
 WORKQUEUES = "sys/devices/virtual/workqueue"
@@ -15,14 +15,19 @@ class Irq(NamedTuple):
     effective: IdSet
 
 
-def affinity_of(number: int, tree: Tree = LIVE) -> IdSet | None:
+def default_mask(path: str, tree: Tree) -> IdSet:
+    """Since Linux 6.8 the workqueues' cpumask reads back less any isolated partitions."""
+    return IdSet.parse_hex(tree.read(f"{path}_requested") or tree.read(path) or "0")
+
+
+def affinity_of(number: int, tree: Tree) -> IdSet | None:
     if (listed := tree.read(f"proc/irq/{number}/smp_affinity_list")) is not None:
         return IdSet.parse(listed)
     mask = tree.read(f"proc/irq/{number}/smp_affinity")
     return IdSet.parse_hex(mask) if mask else None
 
 
-def read_irq(number: int, tree: Tree = LIVE) -> Irq | None:
+def read_irq(number: int, tree: Tree) -> Irq | None:
     """None for one that no driver has asked for."""
     allowed = affinity_of(number, tree)
     name = tree.read(f"sys/kernel/irq/{number}/actions")
@@ -32,14 +37,14 @@ def read_irq(number: int, tree: Tree = LIVE) -> Irq | None:
     return Irq(number, name or "", allowed, effective or allowed)
 
 
-def numbers(tree: Tree = LIVE) -> list[int]:
+def numbers(tree: Tree) -> list[int]:
     return sorted(int(name) for name in tree.names("proc/irq") if name.isdecimal())
 
 
-def read_irqs(tree: Tree = LIVE) -> list[Irq]:
+def read_irqs(tree: Tree) -> list[Irq]:
     return [irq for number in numbers(tree) if (irq := read_irq(number, tree))]
 
 
-def of_device(pci_address: str, tree: Tree = LIVE) -> list[int]:
+def of_device(pci_address: str, tree: Tree) -> list[int]:
     names = tree.names(f"sys/bus/pci/devices/{pci_address}/msi_irqs")
     return sorted(int(name) for name in names if name.isdecimal())

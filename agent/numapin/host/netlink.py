@@ -5,27 +5,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec, module_from_spec
-from typing import Any, NamedTuple
+from typing import Any
 
+from numapin.host.seam import Link, VfState
 from numapin.model.errors import HostCannot
 from numapin.model.machine import Device, Machine
 
 IFF_UP = 1
 VFS, SKIP_STATISTICS = 1, 8  # with statistics, the list overflows past 222 VFs
-
-
-class Link(NamedTuple):
-    ifindex: int
-    up: bool
-    state: str
-    mac: str | None
-    enslaved: bool  # to a bond or a bridge, or carrying a VLAN or another stacked device
-    addresses: tuple[str, ...]  # without IPv6's link-local ones, which appear by themselves
-
-
-class VfState(NamedTuple):
-    mac: str | None
-    vlan: int
 
 
 @contextmanager
@@ -75,12 +62,42 @@ def _vf_list(route: Any, pf: Link, mask: int) -> list[Any]:
 
 
 def read_vfs(route: Any, pf: Link) -> dict[int, VfState]:
-    """By VF index. The kernel may cut a long list short."""
     found = {}
     for vf in _vf_list(route, pf, VFS | SKIP_STATISTICS):
         mac, vlan = vf.get_attr("IFLA_VF_MAC"), vf.get_attr("IFLA_VF_VLAN")
         found[mac["vf"]] = VfState(mac["mac"], vlan["vlan"] if vlan else 0)
     return found
+
+
+class Netlink:
+    """The seam's Network, on a real host."""
+
+    def links(self) -> dict[str, Link]:
+        with route_socket() as route:
+            return read_links(route)
+
+    def vfs(self, pf: Link) -> dict[int, VfState]:
+        with route_socket() as route:
+            return read_vfs(route, pf)
+
+    def set_vf(self, pf: Link, index: int, mac: str | None, vlan: int | None) -> None:
+        values = {"vf": index, "mac": mac, "vlan": vlan}
+        with route_socket() as route:
+            given = {key: value for key, value in values.items() if value is not None}
+            route.link("set", index=pf.ifindex, vf=given)
+
+    def set_up(self, link: Link, up: bool) -> None:
+        with route_socket() as route:
+            route.link("set", index=link.ifindex, state="up" if up else "down")
+
+    def remove_address(self, link: Link, address: str) -> None:
+        ip, _, length = address.partition("/")
+        with route_socket() as route:
+            route.addr("del", index=link.ifindex, address=ip, prefixlen=int(length))
+
+    def move_to_namespace(self, link: Link, pid: int) -> None:
+        with route_socket() as route:
+            route.link("set", index=link.ifindex, net_ns_pid=pid)
 
 
 def vf_packet_counts(machine: Machine, vfs: Sequence[Device]) -> dict[str, tuple[int, int] | None]:

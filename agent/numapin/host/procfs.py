@@ -21,6 +21,7 @@ class Stat(NamedTuple):
     flags: int
     ticks: int
     last_cpu: int
+    started: int  # in ticks since the boot
 
 
 class Mapping(NamedTuple):
@@ -29,6 +30,7 @@ class Mapping(NamedTuple):
     page_bytes: int
     bytes_by_node: dict[int, int]
     policy: str = "default"
+    sharers: int = 1  # the most processes that map any one of its pages
 
     @property
     def is_data(self) -> bool:
@@ -36,23 +38,24 @@ class Mapping(NamedTuple):
         return self.kind != "file" or sum(self.bytes_by_node.values()) >= LARGE_FILE_BYTES
 
 
-def stat(thread: int, tree: Tree = LIVE) -> Stat | None:
+def stat(thread: int, tree: Tree) -> Stat | None:
     head, _, rest = (tree.read(f"proc/{thread}/task/{thread}/stat") or "").rpartition(")")
     fields = rest.split()
     try:
         ticks = int(fields[11]) + int(fields[12])
-        return Stat(head.partition("(")[2], fields[0], int(fields[6]), ticks, int(fields[36]))
+        name, flags = head.partition("(")[2], int(fields[6])
+        return Stat(name, fields[0], flags, ticks, int(fields[36]), int(fields[19]))
     except (IndexError, ValueError):
         return None
 
 
-def descendants(pid: int) -> list[int]:
+def descendants(pid: int, tree: Tree) -> list[int]:
     """Finding them reads every process of the host, so first ask whether there are any.
 
     The kernel's lists of children may skip some, but are empty only when there is none.
     """
-    threads = LIVE.names(f"proc/{pid}/task")
-    if all(LIVE.read(f"proc/{pid}/task/{thread}/children") == "" for thread in threads):
+    threads = tree.names(f"proc/{pid}/task")
+    if all(tree.read(f"proc/{pid}/task/{thread}/children") == "" for thread in threads):
         return []
     import psutil
 
@@ -62,7 +65,7 @@ def descendants(pid: int) -> list[int]:
         return []
 
 
-def affinity(thread: int, tree: Tree = LIVE) -> IdSet:
+def affinity(thread: int, tree: Tree) -> IdSet:
     """Empty for a thread that has ended."""
     if tree is not LIVE:
         return IdSet.parse(
@@ -89,10 +92,12 @@ def _mapping(line: str) -> Mapping:
     own = not path or path.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"))
     copied = int(values.get("anon") or 0) * page >= 0.99 * sum(nodes.values())
     kind = "huge" if "huge" in values else "anonymous" if own or copied else "file"
-    return Mapping(int(start, 16), kind, page, nodes, policy)
+    return Mapping(
+        int(start, 16), kind, page, nodes, policy, max(int(values.get("mapmax") or 1), 1)
+    )
 
 
-def mappings(pid: int, tree: Tree = LIVE) -> list[Mapping] | None:
+def mappings(pid: int, tree: Tree) -> list[Mapping] | None:
     """Those that have pages, or are bound to nodes. None where they cannot be read."""
     if (text := tree.read(f"proc/{pid}/numa_maps")) is None:
         return None
@@ -102,10 +107,10 @@ def mappings(pid: int, tree: Tree = LIVE) -> list[Mapping] | None:
         return None
 
 
-def mapping_ends(pid: int) -> dict[int, int]:
+def mapping_ends(pid: int, tree: Tree) -> dict[int, int]:
     ranges = (
         line.partition(" ")[0].split("-")
-        for line in (LIVE.read(f"proc/{pid}/maps") or "").split("\n")
+        for line in (tree.read(f"proc/{pid}/maps") or "").split("\n")
         if line
     )
     return {int(start, 16): int(end, 16) for start, end in ranges}

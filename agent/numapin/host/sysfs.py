@@ -230,3 +230,18 @@ def _read_devices(
         if vf in devices:
             devices[vf] = devices[vf]._replace(pf=pf, vf_index=index)
     return tuple(devices.values())
+
+
+def vfs_to_come(tree: Tree, pf: Device, count: int) -> list[Device]:
+    """The VFs that writing this count to sriov_numvfs would make, as far as the PF tells."""
+    at = f"{PCI}/{pf.pci_address}"
+    offset, stride = (_value(tree, f"{at}/sriov_{n}", _natural) or 0 for n in ("offset", "stride"))
+    product = _value(tree, f"{at}/sriov_vf_device", lambda text: int(text, 16)) or 0
+    domain, bus, slot, function = re.split("[:.]", pf.pci_address)
+    first = (int(bus, 16) << 8 | int(slot, 16) << 3 | int(function)) + offset
+    ids = (first + index * stride for index in range(count if offset else 0))
+    addresses = (f"{domain}:{n >> 8:02x}:{n >> 3 & 31:02x}.{n & 7}" for n in ids)
+    return [
+        Device(address, pf.node, pf.pci_class, pf.vendor, product, pf=pf.pci_address, vf_index=n)
+        for n, address in enumerate(addresses)
+    ]

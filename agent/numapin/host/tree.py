@@ -24,6 +24,15 @@ class Tree(Protocol):
     def target(self, path: str) -> str | None: ...
 
 
+class LiveTree(Tree, Protocol):
+    """A running host's, which has more than a snapshot keeps."""
+
+    def inode(self, path: str) -> int:
+        """0 for what is missing."""
+
+    def attribute(self, path: str, name: str) -> str | None: ...
+
+
 def link(tree: Tree, path: str) -> str | None:
     """The last part of a symbolic link's target."""
     target = tree.target(path)
@@ -70,6 +79,18 @@ class Folder:
     def target(self, path: str) -> str | None:
         try:
             return os.readlink(self._root + path)
+        except OSError:
+            return None
+
+    def inode(self, path: str) -> int:
+        try:
+            return os.stat(self._root + path).st_ino
+        except OSError:
+            return 0
+
+    def attribute(self, path: str, name: str) -> str | None:
+        try:
+            return os.getxattr(self._root + path, name).decode(errors="replace")
         except OSError:
             return None
 

@@ -31,7 +31,7 @@ def snapshot_state(tree: Tree, config: Config) -> HostState:
     stem = re.sub(r"\.(tar(\.\w+)?|t[gbx]z2?)$", "", os.path.basename(os.path.abspath(tree.name)))
     name = re.sub(r"[^a-z0-9_.-]+", "-", stem.lower()).strip("_.-")[:128] or "host"
     planner = Planner(read_machine(tree), config)
-    return HostState(name, planner.machine, config, (planner.hugepages_in_use([]),))
+    return HostState(name, planner.machine, config, (planner.hugepages_of_others(),))
 
 
 def _export(data: bytes, source: str) -> HostState:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from numapin.inputs.config import config_in, config_view
 from numapin.inputs.documents import Field, Source
+from numapin.inputs.machine_json import machine_json
 from numapin.model.errors import BadInput, quoted
 from numapin.model.hosts import HostState
 from numapin.model.idset import IdSet
@@ -14,8 +15,7 @@ from numapin.model.machine import Core, Device, Machine, Node, PagePool
 from numapin.model.names import parse_host_name
 from numapin.model.placement import Holding, MemoryGrant
 from numapin.model.quantity import MAX_BYTES
-from numapin.reports import views
-from numapin.reports.views import Json
+from numapin.model.results import Json
 
 VERSION = 1
 IN_SNAPSHOT = "numapin-host.json"
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 def state_view(host: HostState) -> Json:
     """Without MACs, and without free hugepages, which change as workloads touch them."""
-    machine, config = views.topology(host.machine, {}), config_view(host.config)
+    machine, config = machine_json(host.machine), config_view(host.config)
     for pool in (pool for node in machine["nodes"] for pool in node["hugepages"]):
         pool["free"] = pool["total"]
     for pool in config["pools"].values():

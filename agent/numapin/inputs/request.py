@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from numapin.inputs.documents import Field, fold, read_documents
+from numapin.inputs.documents import Field, fold
 from numapin.inputs.spec import names_host, not_portable, read_spec
 from numapin.model.errors import BadInput, quoted
 from numapin.model.flavor import flavor_of
@@ -24,7 +24,6 @@ from numapin.model.request import (
     RULES,
     SCOPES,
     STRATEGIES,
-    Qos,
     Request,
 )
 
@@ -124,16 +123,6 @@ def _read_amounts(table: Mapping[str, Field]) -> dict[str, Any]:
     return found
 
 
-def _qos(request: Request) -> tuple[Qos, str]:
-    if request.millicpus and request.millicpus % 1000 == 0:
-        return "Guaranteed", "it asks for whole CPUs"
-    if request.millicpus and request.memory_bytes:
-        return "Guaranteed", "it asks for both CPU and memory"
-    if request.millicpus or request.memory_bytes:
-        return "Burstable", "it asks for only one of CPU and memory"
-    return "BestEffort", "it asks for neither CPU nor memory"
-
-
 def overlay(request: Request, document: Field) -> Request:
     """The request, with each key of the document in place of its own."""
     for key, field in document.entries().items():
@@ -158,46 +147,17 @@ def overlay(request: Request, document: Field) -> Request:
             flavor_of(request)
         except BadInput as error:
             raise table.get("spec", document).error(error.message, error.hint) from None
-    if request.containers:
-        return request
-    qos, reason = _qos(request)
-    return request._replace(qos=qos, qos_reason=reason)
+    return request if request.containers else request.classified()
 
 
-def _is_manifest(document: Field) -> bool:
+def is_manifest(document: Field) -> bool:
     keys = {fold(key): field for key, field in document.entries().items()}
     if "spec" in keys and isinstance(keys["spec"].value, dict):
         return not all(":" in key for key in keys["spec"].value)
     return bool(keys.keys() & {"kind", "apiversion", "containers"})
 
 
-def requests_in(documents: list[Field], default_name: str) -> list[Request]:
-    """Every workload in the documents, in order. LimitRanges apply to all of them."""
-    documents = [item for document in documents for item in document.items()]
-    manifests = [document for document in documents if _is_manifest(document)]
-    pods = None
-    if manifests:
-        from numapin.integrations.kubernetes.manifests import PodReader
-
-        pods = PodReader(manifests)
-    requests = []
-    for document in documents:
-        stem = document.source.name.rpartition("/")[2].rpartition(".")[0]
-        name = re.sub(r"[^A-Za-z0-9_.@-]+", "-", stem).strip("_.@-")[:128] or default_name
-        if pods and _is_manifest(document):
-            requests += pods.read(document, name)
-        elif document.value:
-            requests.append(overlay(Request(name), document))
-        if len(requests) > MAX_WORKLOADS:
-            raise document.error("too many workloads", f"the limit is {MAX_WORKLOADS}")
-    return requests
-
-
-def read_requests(paths: list[str]) -> list[Request]:
-    requests = requests_in([doc for path in paths for doc in read_documents(path)], "workload")
-    if not requests:
-        raise BadInput(
-            f"{', '.join(paths)}: no workload in here",
-            "write a request (cpus = 2), or a manifest with containers",
-        )
-    return requests
+def name_of(document: Field) -> str:
+    """For a workload that gives none: its file's."""
+    stem = document.source.name.rpartition("/")[2].rpartition(".")[0]
+    return re.sub(r"[^A-Za-z0-9_.@-]+", "-", stem).strip("_.@-")[:128] or "workload"

@@ -30,3 +30,7 @@ MIGRATIONS = (
     CREATE TABLE counters (name TEXT PRIMARY KEY, value REAL NOT NULL);
     """,
 )
+
+# Rows of `counters` that say what has been done to this ledger.
+WHOLE = "whole"  # it has all that the copies had, so it is neither new nor half rebuilt
+COPIED = "copied"  # its claims have their durable copies and their labels

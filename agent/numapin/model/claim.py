@@ -1,24 +1,30 @@
 """A placement, the cgroup that it is enforced on, and how to undo that."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from numapin.model.config import Fence
-from numapin.model.placement import Placement
+from numapin.model.idset import IdSet
+from numapin.model.placement import Holding, Placement
 from numapin.model.request import NOTHING, Request
 
 # Whoever holds the ledger's lock and finds "claiming" or "releasing" has found a crash.
 # "idle" is held for a workload that is not running: nothing is enforced.
 ClaimState = Literal["claiming", "active", "idle", "releasing"]
-# "process" gets a cgroup of ours. The others keep their own.
-Kind = Literal["process", "adopted", "declared", "container", "pod", "vm"]
-# Their grant is set aside first, and enforced once their engine has made a cgroup.
-ENGINES_KINDS = ("container", "pod", "vm")
+# Where the shared workloads that numapin starts go: with systemd, and without.
+SHARED_HOMES = ("/numapin_shared.slice", "/numapin_shared")
+
+# A field that a later numapin stored: the keys and indexes that lead to it, and its value.
+UnknownField = tuple[tuple[str | int, ...], Any]
 
 
 class Target(NamedTuple):
-    kind: Kind
+    """What is to be placed: a cgroup, processes that need one, or something yet to start."""
+
+    kind: str  # see workloads/
     pids: tuple[int, ...] = ()
     unit: str | None = None
     cgroup: str | None = None  # as /proc/PID/cgroup shows it
@@ -29,7 +35,7 @@ class Claim(NamedTuple):
     request: Request
     placement: Placement
     state: ClaimState
-    kind: Kind
+    kind: str
     boot_id: str = ""
     cgroup: str | None = None
     cgroup_id: int = 0
@@ -38,25 +44,62 @@ class Claim(NamedTuple):
     fence: Fence = "none"
     steers_irqs: bool = False
     settings: Mapping[str, str] = NOTHING  # by cgroup file; kept, so a new config changes nothing
-    undo: Mapping[str, Any] = NOTHING
+    undo: Mapping[str, Any] = NOTHING  # the effects' records, which only they read
     unmovable_irqs: tuple[int, ...] = ()
     warnings: tuple[str, ...] = ()
     degraded: str = ""
+    replaces: Claim | None = None  # while claiming: what was in force, and is again after a crash
+    pids: tuple[int, ...] = ()  # while claiming: the processes to move. Never stored
+    unknown: tuple[UnknownField, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.request.name
+
+    @property
+    def shown_state(self) -> str:
+        return "degraded" if self.degraded else self.state
 
     @property
     def in_force(self) -> bool:
-        return self.state in ("claiming", "active")
+        return self.state not in ("idle", "releasing")
+
+    @property
+    def in_shared_home(self) -> bool:
+        return (self.cgroup or "").rpartition("/")[0] in SHARED_HOMES
 
     @property
     def is_light(self) -> bool:
         """In a scope of ours, with nothing to itself. There may be thousands of these."""
         placement = self.placement
-        huge = any(grant.page_bytes for grant in placement.memory)
-        return self.kind == "process" and not (placement.exclusive or placement.devices or huge)
+        return self.in_shared_home and not (
+            placement.exclusive or placement.devices or placement.hugepages
+        )
 
-    @property
-    def name(self) -> str:
-        return self.request.name
+    def holding(self) -> Holding:
+        """While one grant replaces another, both are held."""
+        held = self.placement.holding()
+        return held.joined(self.replaces.holding()) if self.replaces else held
+
+    def as_idle(self) -> Claim:
+        return Claim(
+            self.request, self.placement, "idle", self.kind, keep=self.keep, unknown=self.unknown
+        )
+
+    def after(self, earlier: Claim) -> Claim:
+        """With the unknown fields of the claim that it follows, where those still apply."""
+        changed = [f for f in ("request", "placement") if getattr(self, f) != getattr(earlier, f)]
+        kept = (field for field in earlier.unknown if field[0][0] not in changed)
+        return self._replace(unknown=tuple(kept))
+
+
+def exclusive_cpus(claims: Iterable[Claim]) -> IdSet:
+    return IdSet.union(claim.placement.cpus for claim in claims if claim.placement.exclusive)
+
+
+def cpus_in_force(claims: Iterable[Claim]) -> IdSet:
+    """The exclusive CPUs that shared workloads are kept off now. An idle grant's are not."""
+    return exclusive_cpus(claim for claim in claims if claim.in_force)
 
 
 def own_slice(kind: Literal["run", "unit"], name: str) -> str:

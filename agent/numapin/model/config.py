@@ -46,6 +46,18 @@ class Pool(NamedTuple):
     macs: tuple[str, ...] = ()  # by VF index, or the one word "stable"
 
 
+class DeviceSetup(NamedTuple):
+    """What a pool asks of one granted device. None leaves a thing as it is."""
+
+    driver: str | None = None
+    mac: str | None = None
+    vlan: int | None = None
+
+    @property
+    def needs_pf(self) -> bool:
+        return self.mac is not None or self.vlan is not None
+
+
 class Service(NamedTuple):
     group: str | None = None  # may change things through the API, as root may
     metrics_address: tuple[str, int] | None = None

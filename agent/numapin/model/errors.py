@@ -35,6 +35,21 @@ class HostCannot(NumapinError):
     """This host lacks a feature or a permission, or did not do what it was asked."""
 
 
+class WriteFailed(HostCannot):
+    """The kernel refused a write to one of its files."""
+
+    def __init__(self, path: str, value: object, error: OSError) -> None:
+        super().__init__(
+            f"cannot write {str(value)!r} to /{path}: {error.strerror}",
+            "numapin doctor may tell more",
+        )
+        self.errno = error.errno
+
+
+class NoSuchUnit(HostCannot):
+    """systemd has not loaded the unit, or has forgotten it."""
+
+
 def likely(word: str, choices: Iterable[str]) -> str:
     """A hint that names what a misspelt word probably meant."""
     from difflib import get_close_matches

@@ -58,6 +58,10 @@ class IdSet:
             raise BadInput(f"{quoted(text)} is not a hexadecimal mask")
         return cls(mask)
 
+    def to_hex(self) -> str:
+        shifts = range((self.mask.bit_length() - 1) // 32 * 32, -1, -32)
+        return ",".join(f"{self.mask >> shift & 0xFFFFFFFF:x}" for shift in shifts)
+
     def to_bytes(self) -> bytes:
         return self.mask.to_bytes((self.mask.bit_length() + 7) // 8, "little")
 

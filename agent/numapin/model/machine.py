@@ -58,6 +58,14 @@ class Device(NamedTuple):
         return self.pci_class >> 16 == 0x02 or bool(self.netdevs)
 
 
+class LinkState(NamedTuple):
+    """What netlink adds to a network device."""
+
+    link: str | None = None
+    mac: str | None = None
+    vlan: int | None = None
+
+
 class _Hardware(NamedTuple):
     nodes: tuple[Node, ...]
     cores: tuple[Core, ...]

@@ -37,6 +37,18 @@ class Holding(NamedTuple):
     ours: bool = True  # False: in use by something that numapin does not manage
     sharable: bool = False  # its CPUs are a confinement of the host, not someone's own
 
+    def joined(self, other: Holding) -> Holding:
+        """Enough for either of two grants to one workload."""
+        sizes: dict[tuple[int, int], int] = {}
+        for node, page, size in (*self.memory, *other.memory):
+            sizes[node, page] = max(sizes.get((node, page), 0), size)
+        return self._replace(
+            cpus=self.cpus | other.cpus,
+            devices=tuple(dict.fromkeys(self.devices + other.devices)),
+            memory=tuple(MemoryGrant(*key, size) for key, size in sizes.items()),
+            shares=self.shares + other.shares,
+        )
+
 
 class Cell(NamedTuple):
     """One of a guest's own NUMA nodes, on the host's."""
@@ -70,6 +82,10 @@ class Placement(NamedTuple):
     emulator: IdSet = EMPTY  # with cells: where a VM's other threads may run
 
     @property
+    def hugepages(self) -> tuple[MemoryGrant, ...]:
+        return tuple(grant for grant in self.memory if grant.page_bytes)
+
+    @property
     def borrowed(self) -> IdSet:
         """Shared CPUs that a guest uses beside its own `cpus`."""
         return IdSet.union((self.emulator, *(cell.shared for cell in self.cells))) - self.cpus
@@ -83,7 +99,12 @@ class Placement(NamedTuple):
         """With its shared CPUs as they are while `taken` are exclusive."""
         usable = self.usable(taken)
         cells = tuple(cell._replace(shared=cell.shared & usable) for cell in self.cells)
-        return self._replace(cpus=self.cpus & usable, cells=cells, emulator=self.emulator & usable)
+        return self._replace(
+            cpus=self.cpus & usable,
+            containers=tuple(part.without(taken) for part in self.containers),
+            cells=cells,
+            emulator=self.emulator & usable,
+        )
 
     def usable(self, taken: IdSet) -> IdSet:
         """Every CPU that it may run on, while `taken` are exclusive."""

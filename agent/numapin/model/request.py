@@ -77,6 +77,24 @@ class Request(NamedTuple):
         return bool(self.vfs or self.devices or self.near or self.given or self.hugepages)
 
     @property
+    def parts(self) -> tuple[Request, ...]:
+        """Whatever has amounts: a pod's containers, or else the request itself."""
+        return self.containers or (self,)
+
+    def classified(self) -> Request:
+        """In the QoS class that its amounts give it. A pod's comes from its manifest instead."""
+        qos: Qos
+        if self.millicpus and self.millicpus % 1000 == 0:
+            qos, reason = "Guaranteed", "it asks for whole CPUs"
+        elif self.millicpus and self.memory_bytes:
+            qos, reason = "Guaranteed", "it asks for both CPU and memory"
+        elif self.millicpus or self.memory_bytes:
+            qos, reason = "Burstable", "it asks for only one of CPU and memory"
+        else:
+            qos, reason = "BestEffort", "it asks for neither CPU nor memory"
+        return self._replace(qos=qos, qos_reason=reason)
+
+    @property
     def is_bare(self) -> bool:
         """A name and nothing else."""
         return self == Request(self.name, qos=self.qos, qos_reason=self.qos_reason, unit=self.unit)

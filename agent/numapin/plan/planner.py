@@ -1,22 +1,15 @@
-"""The planner's front door."""
+"""Places one request beside a list of holdings. admission.py knows what those are."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
 
 from numapin.model.config import Config
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine
 from numapin.model.placement import Holding, MemoryGrant, Placement, Refusal
-from numapin.model.request import NOTHING, STRICT_RESERVATION, Request
+from numapin.model.request import STRICT_RESERVATION, Request
 from numapin.plan.inventory import Inventory
 from numapin.plan.single import NOWHERE, place_single
 from numapin.plan.supply import Miss
-
-
-class Plan(NamedTuple):
-    outcomes: tuple[tuple[Request, Placement | Refusal], ...]
-    exclusive_cpus: IdSet  # earlier grants included
-    shared_cpus: IdSet
 
 
 class Planner:
@@ -24,14 +17,14 @@ class Planner:
         self.inventory = Inventory(machine, config)
         self.machine, self.config = self.inventory.machine, config
 
-    def hugepages_in_use(self, holdings: Sequence[Holding]) -> Holding:
-        """Pages that are in use although no grant accounts for them."""
+    def hugepages_of_others(self, taken: Iterable[MemoryGrant] = ()) -> Holding:
+        """The pages in use, less those that placed workloads have `taken`."""
         used = {
             (node.id, size): (pool.total - pool.free) * size
             for node in self.machine.nodes
             for size, pool in node.hugepages.items()
         }
-        for node, size, amount in (grant for holding in holdings for grant in holding.memory):
+        for node, size, amount in taken:
             used[node, size] = used.get((node, size), 0) - amount
         memory = tuple(MemoryGrant(*key, amount) for key, amount in used.items() if amount > 0)
         return Holding("other processes", memory=memory, ours=False)
@@ -60,7 +53,7 @@ class Planner:
         request: Request,
         holdings: Sequence[Holding],
         before: Holding = NOWHERE,
-        advise: bool = True,
+        advise: Callable[[Miss], tuple[str, ...]] | None = None,
     ) -> Placement | Refusal:
         if self._over_cap():
             count = len(self.machine.nodes)
@@ -73,16 +66,18 @@ class Planner:
         outcome = self._place(request, holdings, before)
         if isinstance(outcome, Placement):
             return outcome
-        from numapin.plan import refusal, suggest
+        from numapin.plan import refusal
 
         lacking = refusal.shortages(outcome)
-        where = f"container {outcome.request.name}: " * (outcome.request.name != request.name)
+        where = (
+            "" if outcome.request.name == request.name else f"container {outcome.request.name}: "
+        )
         return Refusal(
             request.name,
             where + refusal.reason(outcome, lacking),
             outcome.proven,
             lacking,
-            suggest.suggestions(outcome, request, holdings, self.attempt) if advise else (),
+            advise(outcome) if advise else (),
         )
 
     def shared_cpus(self, exclusive: IdSet) -> IdSet:
@@ -90,19 +85,3 @@ class Planner:
         return (
             pool - self.inventory.reserved if self.config.options.get(STRICT_RESERVATION) else pool
         )
-
-    def plan(
-        self,
-        requests: Sequence[Request],
-        holdings: Sequence[Holding],
-        before: Mapping[str, Holding] = NOTHING,
-    ) -> Plan:
-        """Each request in turn, on top of those before it."""
-        held, outcomes = list(holdings), []
-        for request in requests:
-            outcome = self.place(request, held, before.get(request.name, NOWHERE))
-            outcomes.append((request, outcome))
-            if isinstance(outcome, Placement):
-                held.append(outcome.holding())
-        exclusive = IdSet.union(holding.cpus for holding in held if not holding.sharable)
-        return Plan(tuple(outcomes), exclusive, self.shared_cpus(exclusive))

@@ -55,8 +55,33 @@ def _as_whole(inventory: Inventory, pod: Request) -> Request:
     )
 
 
+def nodes_for_pod(
+    inventory: Inventory, request: Request, pod_millicpus: int, holdings: Sequence[Holding]
+) -> tuple[int, ...]:
+    """Under pod scope: nodes with room for as many of the pod's CPUs as any have.
+
+    A runtime tells us one container's CPUs and the pod's sum, but not how much of that sum is
+    exclusive. So that a plan from the manifest chooses the same nodes, it too starts at the sum.
+    """
+    least = request.millicpus // 1000 if terms_for(request, inventory.config).exclusive else 0
+    most = min(pod_millicpus // 1000, len(inventory.grantable))
+    roomier = (
+        request._replace(millicpus=count * 1000, qos="Guaranteed")
+        for count in range(most, least, -1)
+    )
+    for trial in (*roomier, request):
+        if isinstance(found := place_single(inventory, trial, holdings), Placement):
+            memory_nodes = IdSet.of(grant.node for grant in found.memory)
+            return tuple(inventory.machine.nodes_of(found.cpus) | memory_nodes)
+    return ()
+
+
 def _pod_scope(inventory: Inventory, pod: Request, holdings: Sequence[Holding]) -> Placement | Miss:
     whole = _as_whole(inventory, pod)
+    all_millicpus = _peak_of(pod.containers, lambda container: container.millicpus)
+    has_shared_cpus = all_millicpus // 1000 > whole.millicpus // 1000
+    if has_shared_cpus and not whole.within:
+        whole = whole._replace(within=nodes_for_pod(inventory, whole, all_millicpus, holdings))
     placement = place_single(inventory, whole, holdings)
     if isinstance(placement, Miss):
         return placement

@@ -1,12 +1,14 @@
 """Chooses among hosts: candidates, then filters, then weighers. No host is kept once judged."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from numapin.model.errors import BadInput
 from numapin.model.hosts import HostState
+from numapin.model.idset import IdSet
 from numapin.model.placement import Placement, Refusal
 from numapin.model.request import Request
+from numapin.plan.admission import Admissions
 from numapin.plan.candidates import Candidates, Query, query_for
 from numapin.plan.planner import Planner
 from numapin.plan.providers import ProviderTree
@@ -32,12 +34,25 @@ class Choice(NamedTuple):
     tree: ProviderTree
     placement: Placement
 
+    @property
+    def as_it_runs(self) -> Placement:
+        taken = (holding.cpus for holding in self.tree.host.holdings if not holding.sharable)
+        return self.placement.without(IdSet.union(taken))
+
 
 class Schedule(NamedTuple):
+    request: Request
     query: Query
     out: list[Out]
     ranked: list[Weighed]
     choice: Choice | None
+
+    def steps(self) -> Iterator[tuple[Step, int, list[Out]]]:
+        """Each step, how many hosts it was given, and those that it left out."""
+        given = len(self.out) + len(self.ranked)
+        for step in STEPS:
+            yield step, given, (out := [one for one in self.out if one.step == step])
+            given -= len(out)
 
 
 def _fullness(planner: Planner, host: HostState) -> float:
@@ -59,7 +74,7 @@ def _judge(host: HostState, request: Request, query: Query) -> Out | tuple[Weigh
     if request.name in tree.allocations:
         return Out(host.name, "numa", f"it has a workload named {request.name} already")
     try:
-        outcome = planner.place(request, host.holdings, advise=False)
+        outcome = Admissions(planner, neighbours=host.holdings).admit(request, advise=False)
     except BadInput as error:  # it lacks a NIC or a pool that other hosts may have
         return Out(host.name, "numa", error.message)
     if isinstance(outcome, Refusal):
@@ -91,4 +106,4 @@ def schedule(hosts: Iterable[HostState], request: Request) -> Schedule:
         ranked = [one for one in ranked if one.host in with_group]
     out.sort(key=lambda one: (STEPS.index(one.step), one.host))
     winner = best.get(bool(with_group))
-    return Schedule(query, out, sorted(ranked, key=rank), winner[1] if winner else None)
+    return Schedule(request, query, out, sorted(ranked, key=rank), winner[1] if winner else None)

@@ -46,12 +46,14 @@ def _attempt(supply: Supply, request: Request, terms: Terms, before: Holding) ->
 
 def _starved(supply: Supply, cpus: IdSet) -> tuple[str, IdSet] | None:
     """A shared workload that this grant would leave without a CPU, and the CPUs that it has."""
-    for holding in (Holding("the host", shares=(supply.inventory.shared,)), *supply.holdings):
-        for share in holding.shares:
-            left = (share & supply.machine.cpus) - supply.unshared
-            if left and left <= cpus:
-                return holding.holder, left
-    return None
+    starved = [
+        (holding.holder, left)
+        for holding in (Holding("the host", shares=(supply.inventory.shared,)), *supply.holdings)
+        for share in (holding.shares if cpus else ())
+        if (left := (share & supply.machine.cpus) - supply.unshared) and left <= cpus
+    ]
+    # Not the first one found, or the answer would depend on how the holdings are listed.
+    return min(starved, key=lambda pair: (len(pair[1]), pair[1].mask), default=None)
 
 
 def place_single(

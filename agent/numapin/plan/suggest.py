@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
+from typing import NamedTuple
 
 from numapin.model import flavor
 from numapin.model.errors import BadInput
 from numapin.model.placement import Holding, Placement
 from numapin.model.quantity import MI, exact_bytes
 from numapin.model.request import FULL_CORES, PCI_POLICY, POLICIES, Request
+from numapin.plan.planner import Planner
 from numapin.plan.refusal import spoken
 from numapin.plan.supply import Demand, Miss
+from numapin.plan.together import place_together
 
 MAX_TRIES = 24  # for each kind of change
+AMOUNTS = ("millicpus", "memory_bytes", "hugepages")
 
-Attempt = Callable[[Request, Sequence[Holding]], Placement | None]
+Attempt = Callable[[Request], Placement | None]
 
 
 def _with_amount(miss: Miss, request: Request, demand: Demand, amount: int) -> Request:
@@ -54,11 +58,11 @@ def _wording(demand: Demand, amount: int) -> str:
 
 
 def _ask_for_less(miss: Miss, attempt: Attempt) -> Iterator[str]:
-    holdings, found = miss.supply.holdings, False
+    found = False
     for demand in miss.demands:
         amounts = _smaller(demand)
         for amount in amounts[: MAX_TRIES // 2] + amounts[MAX_TRIES // 2 :][-MAX_TRIES // 2 :]:
-            if attempt(_with_amount(miss, miss.request, demand, amount), holdings):
+            if attempt(_with_amount(miss, miss.request, demand, amount)):
                 found = True
                 yield f"ask for {_wording(demand, amount)}"
                 break
@@ -76,22 +80,20 @@ def _ask_for_less(miss: Miss, attempt: Attempt) -> Iterator[str]:
             amount = next((a for a in _smaller(demand) if a <= demand.amount.free[at]), 0)
             request = _with_amount(miss, request, demand, amount)
             changes.append(_wording(demand, amount))
-    if changes and share(at) and attempt(request, holdings):
+    if changes and share(at) and attempt(request):
         yield f"ask for {' and '.join(changes)}"
 
 
-def _relax(
-    miss: Miss, request: Request, holdings: Sequence[Holding], attempt: Attempt
-) -> Iterator[str]:
+def _relax(miss: Miss, request: Request, attempt: Attempt) -> Iterator[str]:
     terms = miss.terms
     if FULL_CORES in terms.options:
         options = {**request.options, FULL_CORES: False}
-        if attempt(request._replace(options=options), holdings):
+        if attempt(request._replace(options=options)):
             yield f"allow part of a core: --option {FULL_CORES}=false"
-    if terms.rule == "kubelet" and attempt(request._replace(rule="nested"), holdings):
+    if terms.rule == "kubelet" and attempt(request._replace(rule="nested")):
         yield "let the node sets nest: --rule nested"
     legacy = request._replace(spec={**request.spec, PCI_POLICY: "legacy"})
-    if not terms.admit_unknown and attempt(legacy, holdings):
+    if not terms.admit_unknown and attempt(legacy):
         yield (
             "give the device's node in a pool of the config, or accept not knowing: "
             "--spec hw:pci_numa_affinity_policy=legacy"
@@ -99,7 +101,7 @@ def _relax(
     for policy in (
         POLICIES[POLICIES.index(terms.policy) - 1 : 0 : -1] if terms.policy != "none" else ()
     ):
-        if attempt(request._replace(policy=policy), holdings):
+        if attempt(request._replace(policy=policy)):
             yield f"relax the policy: --policy {policy}"
             break
 
@@ -118,55 +120,67 @@ def _other_specs(miss: Miss, attempt: Attempt) -> Iterator[str]:
     ):
         for value in values:
             with suppress(BadInput):
-                if attempt(request._replace(spec={**spec, key: value}), miss.supply.holdings):
+                if attempt(request._replace(spec={**spec, key: value})):
                     yield f"ask for --spec {key}={value}"
                     break
 
 
-def _as_request(holding: Holding) -> Request | None:
-    """Enough of a holder's request to tell whether it would fit elsewhere."""
-    if holding.devices or not holding.cpus:
-        return None
-    sizes: dict[int, int] = {}
-    for _, page, size in holding.memory:
-        sizes[page] = sizes.get(page, 0) + size
-    memory = sizes.pop(0, 0)
-    return Request(holding.holder, len(holding.cpus) * 1000, memory_bytes=memory, hugepages=sizes)
+def _in_pod(pod: Request, container: Request) -> Request:
+    """The pod, with one container's amounts changed."""
+    amounts = {field: getattr(container, field) for field in AMOUNTS}
+    amounts["devices"] = {**container.devices, **container.vfs}
+    parts = (one._replace(**amounts) if one.name == container.name else one for one in pod.parts)
+    return pod._replace(containers=tuple(parts), near=container.near)
 
 
-def _move_one(
-    miss: Miss, request: Request, holdings: Sequence[Holding], attempt: Attempt
-) -> Iterator[str]:
-    def size(holding: Holding) -> tuple[int, int, int]:
-        return len(holding.devices), len(holding.cpus), sum(m.size_bytes for m in holding.memory)
-
-    movable = sorted((holding for holding in holdings if holding.ours), key=size)
-    if not movable or not attempt(request, [holding for holding in holdings if not holding.ours]):
-        return
-    release = None
-    for holding in movable[:MAX_TRIES] + movable[MAX_TRIES:][-MAX_TRIES:]:
-        rest = [other for other in holdings if other is not holding]
-        if placement := attempt(request, rest):
-            release = release or holding.holder
-            moved = _as_request(holding)
-            if moved and (there := attempt(moved, [*rest, placement.holding()])):
-                nodes = miss.supply.machine.nodes_of(there.cpus)
-                yield f"move {holding.holder}: placed after this one, it fits {nodes.named('node')}"
-                return
-    if release:
-        yield f"move {release} off this host, or release it"
-
-
-def suggestions(
-    miss: Miss, request: Request, holdings: Sequence[Holding], attempt: Attempt
-) -> tuple[str, ...]:
+def other_requests(miss: Miss, request: Request, attempt: Attempt) -> list[str]:
     """`miss` is about `request` itself, or about the container of it that did not fit."""
     if request.is_guest:
-        return (*_other_specs(miss, attempt), *_move_one(miss, request, holdings, attempt))
-    container = miss.request.name != request.name
-    less = _ask_for_less(miss, attempt)
-    return (
-        *(f"{text} in container {miss.request.name}" if container else text for text in less),
-        *_relax(miss, request, holdings, attempt),
-        *_move_one(miss, request, holdings, attempt),
-    )
+        return list(_other_specs(miss, attempt))
+    if miss.request.name != request.name:
+        less = _ask_for_less(miss, lambda container: attempt(_in_pod(request, container)))
+        less = (f"{text} in container {miss.request.name}" for text in less)
+    elif request.containers:
+        less = _ask_for_less(miss, attempt)
+    else:  # whole CPUs in place of a fraction become exclusive
+        less = _ask_for_less(miss, lambda smaller: attempt(smaller.classified()))
+    return [*less, *_relax(miss, request, attempt)]
+
+
+class Holder(NamedTuple):
+    request: Request
+    holding: Holding
+    is_declared: bool  # so its grant outlasts a release, and it cannot be made to move
+
+
+def making_room(
+    planner: Planner,
+    request: Request,
+    holdings: Sequence[Holding],
+    holders: Sequence[Holder],
+    waiting: Sequence[Request],
+) -> list[str]:
+    """One workload to move or give up. Declared ones that are `waiting` get its room first."""
+
+    def size(holder: Holder) -> tuple[int, int, int]:
+        held = holder.holding
+        return len(held.devices), len(held.cpus), sum(m.size_bytes for m in held.memory)
+
+    if not holders or not planner.attempt(request, [h for h in holdings if not h.ours]):
+        return []
+    by_size, to_give_up = sorted(holders, key=size), []
+    waiting = [other for other in waiting if other.name != request.name]
+    for holder in by_size[:MAX_TRIES] + by_size[MAX_TRIES:][-MAX_TRIES:]:
+        name, rest = holder.request.name, [h for h in holdings if h is not holder.holding]
+        rest += [found.holding() for found in place_together(planner, waiting, rest).values()]
+        if not (placement := planner.attempt(request, rest)):
+            continue
+        if holder.is_declared:
+            to_give_up.append(f"take {name} out of workloads.d, and stop {holder.request.unit}")
+            continue
+        to_give_up.append(f"move {name} off this host, or release it")
+        with suppress(BadInput):  # a device that it names has gone
+            if there := planner.attempt(holder.request, [*rest, placement.holding()]):
+                nodes = planner.machine.nodes_of(there.cpus)
+                return [f"move {name}: placed after this one, it fits {nodes.named('node')}"]
+    return to_give_up[:1]

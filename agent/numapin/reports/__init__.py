@@ -1,1 +1,1 @@
-"""Typed results as JSON, as text and as HTML."""
+"""Typed results as JSON, text and HTML. The JSON keys are a promise: add, never change."""

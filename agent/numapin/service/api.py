@@ -19,10 +19,10 @@ import h11
 from numapin.inputs.documents import Field, Source, decode, parse_json
 from numapin.integrations.systemd.notify import log
 from numapin.model.errors import HostCannot, NumapinError
-from numapin.reports import views
+from numapin.model.results import Event
+from numapin.reports import placements_json
 from numapin.service.routes import PUBLIC, ROUTES, Call, Route
 from numapin.service.state import DaemonState
-from numapin.usecases.session import Event
 
 MAX_BODY_BYTES = 1 << 20
 REQUEST_SECONDS = 10  # for the whole request to arrive, however slowly it drips
@@ -32,7 +32,7 @@ SO_PEERGROUPS = 59
 WORKLOADS = "/v1/workloads/"
 
 
-class Rejected(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: str, hint: str = "") -> None:
         self.status, self.view = status, {"error": message, "hint": hint}
 
@@ -69,9 +69,9 @@ class _Exchange:
                 self.connection.settimeout(max(self.deadline - time.monotonic(), 0.001))
                 self.http.receive_data(self.connection.recv(1 << 16))
         except h11.RemoteProtocolError as error:
-            raise Rejected(error.error_status_hint, f"not valid HTTP: {error}") from None
+            raise HttpError(error.error_status_hint, f"not valid HTTP: {error}") from None
         except TimeoutError:
-            raise Rejected(
+            raise HttpError(
                 408, "the request did not arrive", f"send it within {REQUEST_SECONDS}s"
             ) from None
         if isinstance(event, h11.ConnectionClosed):
@@ -89,7 +89,7 @@ class _Exchange:
         ):
             data += event.data
         if max(announced, len(data)) > MAX_BODY_BYTES:
-            raise Rejected(413, "the body is too large", "the limit is 1Mi")
+            raise HttpError(413, "the body is too large", "the limit is 1Mi")
         return Field(parse_json(decode(bytes(data), "body") or "{}"), Source("body"))
 
     def answer(
@@ -100,20 +100,14 @@ class _Exchange:
         if path.startswith(WORKLOADS):
             path, name = WORKLOADS + "{name}", path[len(WORKLOADS) :]
         if not (route := routes.get((request.method.decode(), path))):
-            raise Rejected(404, "no such route", "GET /openapi.json on the Unix socket lists them")
+            raise HttpError(404, "no such route", "GET /openapi.json on the Unix socket lists them")
         if route.privileged and not privileged:
-            raise Rejected(403, "only root, or the config's service.group, may do this")
+            raise HttpError(403, "only root, or the config's service.group, may do this")
         try:
             body = self._body(int(dict(request.headers).get(b"content-length", 0)))
             view = route.handle(Call(state, name, body))
         except NumapinError as error:
-            refusal = getattr(error, "refusal", None)
-            details = views.refusal(refusal) if refusal else {}
-            return STATUS[error.exit_status], {
-                "error": error.message,
-                "hint": error.hint,
-                **details,
-            }
+            return STATUS[error.exit_status], placements_json.error(error)
         return 503 if isinstance(view, dict) and view.get("ok") is False else 200, view
 
     def reply(self, status: int, view: Any) -> None:
@@ -182,7 +176,7 @@ class Server(socketserver.ThreadingTCPServer):
         exchange = _Exchange(request)
         try:
             status, view = exchange.answer(self.state, self.routes, self._callers[request][1])
-        except Rejected as rejected:
+        except HttpError as rejected:
             status, view = rejected.status, rejected.view
         except ConnectionError:
             return

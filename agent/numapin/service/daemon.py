@@ -7,26 +7,23 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
 from importlib import import_module
 
 from numapin.host import abilities
-from numapin.host.tree import LIVE
-from numapin.inputs.declared import read_declared
-from numapin.integrations.systemd.manager import Systemd
+from numapin.integrations.systemd.generator import generated_units
 from numapin.integrations.systemd.notify import log, notify, watchdog_seconds
-from numapin.ledger.mirror import Mirror
+from numapin.ledger.copies import public_copies
+from numapin.lifecycle.reconcile import reconcile, reconcile_one
+from numapin.lifecycle.session import Session, open_session
+from numapin.lifecycle.site import CONFIG, Site
 from numapin.model.config import Config
 from numapin.model.errors import HostCannot, NumapinError, Refused
+from numapin.model.results import Event
 from numapin.service.api import Server
 from numapin.service.hooks import HookServer
 from numapin.service.state import DaemonState
 from numapin.service.wakeups import Uevents
 from numapin.service.watches import Watches
-from numapin.usecases.generator import DROP_IN
-from numapin.usecases.reconcile import reconcile, reconcile_one
-from numapin.usecases.session import Event, Session, session
-from numapin.usecases.site import CONFIG, Site
 
 SETTLE_SECONDS = 0.3  # uevents come in bursts, and may precede what they announce
 RETRY_SECONDS = 5
@@ -44,7 +41,7 @@ class Daemon:
         self.metrics: Server | None = None
         self.threads: dict[str, threading.Thread] = {}  # each runs while the config asks for it
 
-    def _reload(self) -> None:
+    def reload(self) -> None:
         try:
             self._configure(self.site.read_config())
             log(Event("reloaded", "", "reloaded"))
@@ -70,35 +67,32 @@ class Daemon:
                 self.threads[module].start()
 
     def _serve_metrics(self, address: tuple[str, int] | None) -> None:
-        if self.metrics:
-            self.metrics.stop()
-            self.metrics = None
-        if address:
-            self.metrics = Server(self.state, address)
+        """The old listener closes first, since the new address may overlap its own."""
+        old, self.metrics = self.metrics, None
+        if old:
+            old.stop()
+        try:
+            self.metrics = Server(self.state, address) if address else None
+        except HostCannot:
+            if old and (old_address := self.state.config.service.metrics_address):
+                self.metrics = Server(self.state, old_address)
+            raise
 
     def _soon(self, seconds: float) -> None:
         self.full_at = min(self.full_at, time.monotonic() + seconds)
 
-    def _regenerate_drop_ins(self) -> None:
+    def _regenerate_drop_ins(self, turn: Session) -> None:
         """systemd runs our generator only when it reloads."""
-        generated = "run/systemd/generator"
-        have = {
-            n[:-2] for n in LIVE.names(generated) if os.path.exists(f"/{generated}/{n}/{DROP_IN}")
-        }
-        want = {entry.unit for entry in read_declared(self.site.workloads_dir) if entry.unit}
-        if (
-            abilities.has_systemd()
-            and self.site.config_path == CONFIG
-            and have != want != self.generated
-        ):
-            self.generated = want
-            with closing(Systemd()) as manager:
-                manager.reload()
+        host, wanted = turn.host, {entry.unit for entry in turn.declared if entry.unit}
+        is_stale = wanted not in (generated_units(host.tree), self.generated)
+        if host.systemd and self.site.config_path == CONFIG and is_stale:
+            self.generated = wanted
+            host.systemd.reload()
 
     def _in_session(self, work: Callable[[Session], None], thorough: bool) -> None:
         self.busy_since = time.monotonic()
         try:
-            with session(self.site, self.state.config, log, thorough) as turn:
+            with open_session(self.site, self.state.config, log, thorough) as turn:
                 work(turn)
         except (NumapinError, OSError) as error:
             if str(error) != self.state.failure:
@@ -112,7 +106,7 @@ class Daemon:
         self.state.planner, self.state.failure = turn.planner, None
         self.state.changed.set()
         self.watches.follow_all()
-        self._regenerate_drop_ins()
+        self._regenerate_drop_ins(turn)
 
     def _touched(self, turn: Session) -> None:
         self.state.lend_machine(turn)
@@ -137,7 +131,7 @@ class Daemon:
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: None)
         self._configure(self.state.config)
-        Server(self.state, f"{self.site.run_dir}/api.sock")
+        Server(self.state, f"{self.site.folders.run_dir}/api.sock")
         HookServer(self.state)
         if seconds := watchdog_seconds():
             threading.Thread(target=self._feed_watchdog, args=(seconds,), daemon=True).start()
@@ -157,7 +151,7 @@ class Daemon:
             if set(received) - {signal.SIGHUP}:
                 return notify("STOPPING=1")
             if received:
-                self._reload()
+                self.reload()
             if self.uevents in ready and self.uevents.hardware_changed():
                 self.state.planner = None
                 self._soon(SETTLE_SECONDS)
@@ -167,16 +161,14 @@ class Daemon:
 
 
 def serve(site: Site) -> None:
-    config = site.read_config()
-    abilities.require_enforcement()
+    config, run_dir = site.read_config(), site.folders.run_dir
+    abilities.require_enforcement(site.host)
     try:
-        os.makedirs(Mirror(site.run_dir).folder, exist_ok=True)
-        only_one = os.open(f"{site.run_dir}/daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
+        os.makedirs(public_copies(run_dir).folder, exist_ok=True)
+        only_one = os.open(f"{run_dir}/daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
         fcntl.flock(only_one, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise Refused("numapin serve is running already", "see systemctl status numapin") from None
     except OSError as error:
-        raise HostCannot(
-            f"{site.run_dir}: {error.strerror}", "make it a writable folder"
-        ) from error
+        raise HostCannot(f"{run_dir}: {error.strerror}", "make it a writable folder") from error
     Daemon(site, config).run()

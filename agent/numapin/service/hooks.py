@@ -10,14 +10,14 @@ import threading
 from contextlib import suppress
 
 from numapin.inputs.documents import MAX_BYTES, decode
+from numapin.lifecycle.containers import answer_hook
 from numapin.model.errors import NumapinError
 from numapin.service.state import DaemonState
-from numapin.usecases.containers import answer_hook
 
 
 class HookServer:
     def __init__(self, state: DaemonState) -> None:
-        self.state, path = state, f"{state.site.run_dir}/hook.sock"
+        self.state, path = state, f"{state.site.folders.run_dir}/hook.sock"
         with suppress(FileNotFoundError):
             os.unlink(path)
         self.listener = socket.socket(socket.AF_UNIX)

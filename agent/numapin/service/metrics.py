@@ -14,14 +14,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from numapin.host.sysfs import read_machine
-from numapin.host.tree import LIVE
-from numapin.ledger.store import reading
-from numapin.plan.planner import Planner
+from numapin.ledger.opening import reading
+from numapin.lifecycle.claiming import DURATION_BUCKETS
+from numapin.model.claim import cpus_in_force, exclusive_cpus
 from numapin.plan.supply import Supply
 from numapin.service.state import DaemonState
-from numapin.usecases import survey
-from numapin.usecases.claim import DURATION_BUCKETS
 
 ERRORS = {1: "refused", 2: "bad_input", 3: "host"}
 
@@ -41,7 +38,7 @@ class _Metrics(Collector):
 
     def _counters(self) -> Iterator[Metric]:
         try:
-            with reading(self.state.site.state_dir, self.state.site.run_dir) as ledger:
+            with reading(self.state.site.folders) as ledger:
                 counts = Counter(ledger.counters())
         except sqlite3.Error:
             return
@@ -68,13 +65,13 @@ class _Metrics(Collector):
         )
 
     def _pools(self) -> Iterator[Metric]:
-        planner = Planner(read_machine(LIVE), self.state.config)
-        claims, inventory = survey.standing_claims(self.state.site), planner.inventory
-        supply = Supply(inventory, [claim.placement.holding() for claim in claims])
-        exclusive = survey.exclusive_cpus(claims)
+        view = self.state.view()
+        planner, claims, inventory = view.planner, view.claims(), view.planner.inventory
+        supply = Supply(inventory, [claim.holding() for claim in claims])
+        exclusive = exclusive_cpus(claims)
         pools = {
             "exclusive": exclusive,
-            "shared": planner.shared_cpus(survey.exclusive_cpus(c for c in claims if c.in_force)),
+            "shared": planner.shared_cpus(cpus_in_force(claims)),
             "reserved": inventory.reserved,
             "grantable": inventory.grantable - exclusive,
         }
@@ -118,7 +115,7 @@ class _Metrics(Collector):
             ["pool"],
             {(name,): len(supply.free_devices(d)) for name, d in stocks.items()},
         )
-        states = Counter("degraded" if claim.degraded else claim.state for claim in claims)
+        states = Counter(claim.shown_state for claim in claims)
         yield _gauge(
             "workloads",
             "Workloads by state",
@@ -146,11 +143,11 @@ class _Metrics(Collector):
             ["link"],
             {(link,): error is None for link, error in dict(state.links).items()},
         )
-        if view := state.verdicts:
+        if found := state.verdicts:
             verdicts: dict[tuple[object, ...], float] = {
-                (w["name"], c["name"], c["verdict"]): 1
-                for w in view["workloads"]
-                for c in w["checks"]
+                (result.subject.name, check.name, check.verdict): 1
+                for result in found.results
+                for check in result.checks
             }
             yield _gauge(
                 "check",
@@ -159,10 +156,10 @@ class _Metrics(Collector):
                 verdicts,
             )
             yield _gauge(
-                "probes_ok", "0 if they could not run, or died", [], {(): not view["probe_error"]}
+                "probes_ok", "0 if they could not run, or died", [], {(): not found.probe_error}
             )
             yield _gauge(
-                "probe_dropped_events", "In the latest window", [], {(): view["dropped_events"]}
+                "probe_dropped_events", "In the latest window", [], {(): found.dropped_events}
             )
             yield _gauge(
                 "verified_timestamp_seconds", "When that window ended", [], {(): state.verified_at}

@@ -8,16 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from numapin.host.sysfs import read_machine
-from numapin.host.tree import LIVE
 from numapin.integrations.kubernetes import nri, ttrpc
 from numapin.integrations.kubernetes.protobuf import Message, field
 from numapin.integrations.kubernetes.ttrpc import Frame
 from numapin.integrations.systemd.notify import log
+from numapin.lifecycle import pods
 from numapin.model.errors import BadInput, HostCannot, NumapinError
 from numapin.model.request import Request
+from numapin.model.results import Event
 from numapin.service.state import DaemonState
-from numapin.usecases import pods
-from numapin.usecases.session import Event
 
 NAME, INDEX = "numapin", "90"  # late, so as to see the devices that other plugins add
 RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
@@ -89,9 +88,9 @@ class Plugin:
         return b""
 
     def _wanted(self, container: nri.Container) -> Request | None:
-        planner = self.state.planner
-        machine = planner.machine if planner else read_machine(LIVE)
-        return pods.wanted(container, machine, self.state.config)
+        planner, tree = self.state.planner, self.state.site.host.tree
+        machine = planner.machine if planner else read_machine(tree)
+        return pods.wanted(container, tree, machine, self.state.config)
 
     def _create(self, message: Message) -> bytes:
         container = nri.read_container(message.message(2), nri.read_pod(message.message(1)))

@@ -5,9 +5,9 @@ import time
 from numapin.integrations.kubernetes import nrt
 from numapin.integrations.kubernetes.api_server import publish
 from numapin.integrations.kubernetes.kubeconfig import read_kubeconfig
+from numapin.lifecycle.exports import live_state
 from numapin.model.errors import NumapinError
 from numapin.service.state import DaemonState
-from numapin.usecases.exports import live_state
 
 SETTLE_SECONDS = 1  # a claim is several writes
 RETRY_SECONDS = 10
@@ -19,7 +19,7 @@ def run(state: DaemonState) -> None:
     while path := state.config.kubernetes.kubeconfig:
         state.changed.clear()
         try:
-            topology = nrt.topology(live_state(state.site, state.config))
+            topology = nrt.topology(live_state(state.view()))
             stale = time.monotonic() - sent_at > state.config.service.reconcile_seconds / 2
             if (path, topology) != sent or stale:
                 publish(read_kubeconfig(path), topology)  # read anew: certificates rotate

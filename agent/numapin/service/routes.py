@@ -6,18 +6,17 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from numapin.host.sysfs import read_machine
-from numapin.host.tree import LIVE
+from numapin.host.links import link_states
 from numapin.inputs.documents import Field
-from numapin.inputs.request import requests_in
+from numapin.inputs.machine_json import machine_json
+from numapin.integrations.request_files import requests_in
+from numapin.lifecycle import placing, preview, releasing
 from numapin.model.errors import Refused
 from numapin.model.names import parse_name, parse_unit
 from numapin.model.quantity import parse_seconds
-from numapin.plan.inventory import with_overrides
-from numapin.reports import views
-from numapin.reports.views import Json
+from numapin.model.results import Json
+from numapin.reports import placements_json
 from numapin.service.state import DaemonState
-from numapin.usecases import adopt, preview, release, survey
 
 MAX_PLANNED = 100
 MAX_WINDOW_SECONDS = 300
@@ -35,19 +34,19 @@ class Route(NamedTuple):
 
 
 def _topology(call: Call) -> Json:
-    machine = with_overrides(read_machine(LIVE), call.state.config)
-    return views.topology(machine, survey.link_states(machine))
+    view = call.state.view()
+    return machine_json(view.machine, link_states(view.host, view.machine))
 
 
 def _plan(call: Call) -> Json:
-    requests = requests_in([call.body], "workload")
+    requests = requests_in([call.body])
     if not 0 < len(requests) <= MAX_PLANNED:
         raise call.body.error(f"give from 1 to {MAX_PLANNED} requests")
-    return preview.plan(call.state.site, call.state.config, LIVE, requests)
+    return placements_json.plan(preview.plan(call.state.view(), requests))
 
 
 def _status(call: Call) -> Json:
-    return preview.status(call.state.site, call.state.config, call.name)
+    return placements_json.status(preview.status(call.state.view(), call.name))
 
 
 def _name(call: Call) -> str:
@@ -56,27 +55,28 @@ def _name(call: Call) -> str:
 
 def _claim(call: Call) -> Json:
     table = call.body.table(("request", "pid", "unit", "cgroup"))
-    requests = requests_in([table.pop("request")], "workload") if "request" in table else []
+    requests = requests_in([table.pop("request")]) if "request" in table else []
     if len(requests) != 1 or len(table) != 1:
         raise call.body.error("give one request, and one of pid, unit and cgroup")
-    (request,) = requests
-    with call.state.opened(request.is_tied or bool(request.containers)) as turn:
-        return adopt.adopt(
-            turn,
-            request._replace(name=_name(call)),
-            pid=table["pid"].integer(1) if "pid" in table else None,
-            unit=table["unit"].parsed(parse_unit) if "unit" in table else None,
-            cgroup=table["cgroup"].text() if "cgroup" in table else None,
-        )
+    request = requests[0]._replace(name=_name(call))
+    with call.state.opened(request.is_tied or bool(request.containers)) as session:
+        if "pid" in table:
+            placed = placing.place_pid(session, request, table["pid"].integer(1))
+        elif "unit" in table:
+            placed = placing.place_unit(session, request, table["unit"].parsed(parse_unit))
+        else:
+            placed = placing.place_cgroup(session, request, table["cgroup"].text())
+    return placements_json.placed(placed)
 
 
 def _release(call: Call) -> Json:
-    with call.state.opened(False) as turn:
-        return release.release(turn, _name(call))
+    with call.state.opened(False) as session:
+        return placements_json.released(releasing.release(session, _name(call)))
 
 
 def _verify(call: Call) -> Json:
-    from numapin.usecases.verify import verify
+    from numapin.reports.verification import as_json
+    from numapin.verify.claims import verify
     from numapin.verify.probes import Probes
 
     state, table = call.state, call.body.table(("name", "for"))
@@ -88,9 +88,7 @@ def _verify(call: Call) -> Json:
         raise Refused("another verification is under way", "try again when it has ended")
     try:
         with closing(Probes()) as probes:
-            return verify(
-                state.site, state.config, name, seconds, probes, lambda _, s: time.sleep(s)
-            )
+            return as_json(verify(state.view(), name, seconds, probes, lambda _, s: time.sleep(s)))
     finally:
         state.verifying.release()
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from numapin.integrations.systemd.notify import log
+from numapin.lifecycle.session import Session, open_session
+from numapin.lifecycle.site import Site
+from numapin.lifecycle.view import View
 from numapin.model.config import Config
+from numapin.model.results import Event
 from numapin.plan.planner import Planner
-from numapin.reports.views import Json
-from numapin.usecases.session import Event, Session, session
-from numapin.usecases.site import Site
+from numapin.verify.check import Verification
 
 
 class DaemonState:
@@ -18,7 +20,7 @@ class DaemonState:
         self.config_error: str | None = None  # the last reload's, with the old config still in use
         self.failure: str | None = None  # the last reconcile's
         self.links: dict[str, str | None] = {}  # "nri" and "nrt", where on: why it is down
-        self.verdicts: Json | None = None  # the last scheduled verification's
+        self.verdicts: Verification | None = None  # the last scheduled verification's
         self.verified_at = 0.0
         self.verifying = threading.Lock()
         self.reloaded = threading.Event()
@@ -30,6 +32,9 @@ class DaemonState:
             log(Event("warning" if error else "connected", "", f"{link}: {error or 'connected'}"))
         self.links[link] = error
 
+    def view(self) -> View:
+        return View(self.site, self.config)
+
     def lend_machine(self, turn: Session) -> None:
         """Saves reading sysfs. Free hugepages and interface names change unannounced."""
         if (planner := self.planner) and planner.config is turn.config:
@@ -37,7 +42,7 @@ class DaemonState:
 
     @contextmanager
     def opened(self, afresh: bool) -> Iterator[Session]:
-        with session(self.site, self.config, log) as turn:
+        with open_session(self.site, self.config, log) as turn:
             if not (afresh or turn.declared):
                 self.lend_machine(turn)
             yield turn

@@ -10,7 +10,7 @@ from contextlib import suppress
 from numapin.model.errors import HostCannot
 
 MODIFY, CLOSE_WRITE, MOVED, CREATE, DELETE = 0x2, 0x8, 0xC0, 0x100, 0x200
-DELETE_SELF, OVERFLOW, IGNORED = 0x400, 0x4000, 0x8000
+OVERFLOW, IGNORED = 0x4000, 0x8000
 NETLINK_KOBJECT_UEVENT = 15
 HARDWARE = tuple(f"\0SUBSYSTEM={name}\0".encode() for name in ("cpu", "memory", "node", "pci"))
 

@@ -52,7 +52,7 @@ def _nodes_of(pid: int, addresses: Sequence[int]) -> list[int]:
 def choose_pages(
     mappings: Mapping[int, Sequence[procfs.Mapping] | None], local: IdSet
 ) -> list[Page]:
-    ends = {pid: procfs.mapping_ends(pid) for pid in mappings}
+    ends = {pid: procfs.mapping_ends(pid, LIVE) for pid in mappings}
     chosen = []
     for remote in (False, True):
         sized = [

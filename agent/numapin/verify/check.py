@@ -1,6 +1,6 @@
 """What is checked, and what a check may say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from numapin.model.config import Fence
@@ -70,6 +70,47 @@ class Check(NamedTuple):
         if self.verdict == "failed":
             return self
         return self._replace(verdict="not measured", summary=reason, remedy=remedy)
+
+
+def _overall(verdicts: Iterable[Verdict]) -> Verdict:
+    found = set(verdicts)
+    return "failed" if "failed" in found else "ok" if "ok" in found else "not measured"
+
+
+class Result(NamedTuple):
+    """Every check of one workload."""
+
+    subject: Subject
+    masks: Mapping[int, IdSet]  # by thread
+    pids: Sequence[int]
+    checks: Sequence[Check]
+
+    @property
+    def verdict(self) -> Verdict:
+        return _overall(check.verdict for check in self.checks)
+
+    def named(self, verdict: Verdict) -> list[str]:
+        """The checks that had this verdict."""
+        return [check.name for check in self.checks if check.verdict == verdict]
+
+    @property
+    def affinities(self) -> list[tuple[int, IdSet]]:
+        """Each process, and each other thread whose mask no process has."""
+        leaders = {pid: self.masks[pid] for pid in self.pids if pid in self.masks}
+        common = set(leaders.values())
+        others = {thread: mask for thread, mask in self.masks.items() if mask not in common}
+        return list((leaders | others).items())
+
+
+class Verification(NamedTuple):
+    results: Sequence[Result]
+    seconds: float = 0
+    probe_error: str | None = None
+    dropped_events: int = 0
+
+    @property
+    def verdict(self) -> Verdict:
+        return _overall(result.verdict for result in self.results)
 
 
 class Finding(NamedTuple):

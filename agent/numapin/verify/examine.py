@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import NamedTuple
 
 from numapin.host import cgroups, irqs, procfs
 from numapin.host.netlink import vf_packet_counts
@@ -15,7 +14,7 @@ from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine
 from numapin.verify import accessed, cpus, guest, memory, quiet, traffic
-from numapin.verify.check import Check, Subject, unmeasured
+from numapin.verify.check import Check, Result, Subject, unmeasured
 from numapin.verify.probes import Probes, Sample
 
 BUSY_SHARE = 0.1  # of a CPU, from which a thread counts as busy
@@ -26,20 +25,13 @@ RESTARTED = "it restarted, or has a cgroup that the probes did not see"
 Progress = Callable[[str, float], None]
 
 
-class Result(NamedTuple):
-    subject: Subject
-    masks: Mapping[int, IdSet]  # by thread
-    pids: Sequence[int]
-    checks: Sequence[Check]
-
-
 def read_mappings(subject: Subject, tree: Tree = LIVE) -> memory.Mappings:
     found = {pid: procfs.mappings(pid, tree) for pid in cgroups.pids(subject.cgroup, tree)}
     return {pid: maps for pid, maps in found.items() if maps is not None or procfs.stat(pid, tree)}
 
 
 def _cgroup_ids(subject: Subject) -> set[int]:
-    return set(filter(None, map(cgroups.id_of, cgroups.walk(subject.cgroup))))
+    return {cgroups.id_of(one, LIVE) for one in cgroups.walk(subject.cgroup, LIVE)} - {0}
 
 
 class Examination:
@@ -173,7 +165,9 @@ class Examination:
         if subject.exclusive:
             yield cpus.partition(subject, LIVE)
         if not subject.cells:
-            yield cpus.threads(subject, masks, cgroups.effective(subject.cgroup, "cpus"), busy)
+            yield cpus.threads(
+                subject, masks, cgroups.effective(subject.cgroup, "cpus", LIVE), busy
+            )
         yield cpus.quota(subject, max(after.throttled - before.throttled, 0), LIVE)
         yield from memory.residency(subject, machine, mappings, limits)
         yield sampled(
@@ -205,11 +199,11 @@ class Examination:
 
     def results(self, subjects: Sequence[Subject]) -> list[Result]:
         """The subjects must be those that were watched, in the same order."""
-        active, results = irqs.read_irqs(), []
+        active, results = irqs.read_irqs(LIVE), []
         for owner, subject in enumerate(subjects, 1):
             masks = cpus.thread_masks(subject, LIVE)
             checks = list(self._checks(subject, owner, masks, active))
-            if not cgroups.populated(subject.cgroup):
+            if not cgroups.populated(subject.cgroup, LIVE):
                 checks = [unmeasured("running", "it ended while it was checked")]
-            results.append(Result(subject, masks, cgroups.pids(subject.cgroup), checks))
+            results.append(Result(subject, masks, cgroups.pids(subject.cgroup, LIVE), checks))
         return results

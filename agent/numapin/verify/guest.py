@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from numapin.host import procfs
+from numapin.host.tree import LIVE
 from numapin.model.idset import IdSet
 from numapin.model.quantity import counted, format_bytes
 from numapin.verify.check import Check, Subject, some, unmeasured
@@ -16,7 +17,7 @@ def vcpus(subject: Subject, masks: Mapping[int, IdSet]) -> Check:
     cell_of = {vcpu: (n, cell) for n, cell in enumerate(subject.cells) for vcpu in cell.vcpus}
     faults, details, seen = [], [], set()
     for thread, mask in masks.items():
-        if (stat := procfs.stat(thread)) is None:
+        if (stat := procfs.stat(thread, LIVE)) is None:
             continue
         if not (named := re.fullmatch(r"CPU ([0-9]+)/\w+", stat.name)):
             if not mask <= subject.emulator:
@@ -53,7 +54,7 @@ def cells(subject: Subject, mappings: Mappings) -> Check:
     bound = [
         (mapping, ends.get(mapping.start, mapping.start) - mapping.start)
         for pid, found in mappings.items()
-        for ends in [procfs.mapping_ends(pid)]
+        for ends in [procfs.mapping_ends(pid, LIVE)]
         for mapping in found or ()
         if mapping.policy.startswith("bind")
     ]

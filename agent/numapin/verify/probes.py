@@ -83,8 +83,8 @@ class Probes:
     def load(self) -> None:
         if self._process:
             return
-        if lack := abilities.lacks_root("eBPF"):
-            raise lack
+        if os.geteuid() != 0:
+            raise abilities.needs_root("eBPF")
         command = [find_python(), "-I", f"{HERE}/probe_main.py", SOURCES]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
         self._process = subprocess.Popen(

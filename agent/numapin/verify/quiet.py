@@ -84,23 +84,29 @@ def _still_running(subject: Subject, sample: Sample, owner: int) -> Iterator[Row
     """A task that holds on to a CPU is never switched out, so the probe has not charged it."""
     runnable = None
     for cpu, thread, nanoseconds in (entry for entry in sample.running if entry[0] in subject.cpus):
-        if thread is None and subject.cpus & cgroups.effective("/", "cpus"):
+        if thread is None and subject.cpus & cgroups.effective("/", "cpus", LIVE):
             if runnable is None:
                 threads = (
-                    t for one in cgroups.walk("/") for t in cgroups.members(one, "cgroup.threads")
+                    t
+                    for one in cgroups.walk("/", LIVE)
+                    for t in cgroups.members(one, "cgroup.threads", LIVE)
                 )
                 runnable = {
-                    s.last_cpu: t for t in threads if (s := procfs.stat(t)) and s.state == "R"
+                    s.last_cpu: t for t in threads if (s := procfs.stat(t, LIVE)) and s.state == "R"
                 }
             thread = runnable.get(cpu)
-        if thread and (stat := procfs.stat(thread)) and (cgroup := cgroups.of_pid(thread)):
-            tied = stat.flags & procfs.KERNEL_THREAD and len(procfs.affinity(thread)) == 1
+        if (
+            thread
+            and (stat := procfs.stat(thread, LIVE))
+            and (cgroup := cgroups.of_pid(thread, LIVE))
+        ):
+            tied = stat.flags & procfs.KERNEL_THREAD and len(procfs.affinity(thread, LIVE)) == 1
             yield Row(
                 "per_cpu_thread" if tied else "task",
                 owner,
                 cpu,
                 0,
-                cgroups.id_of(cgroup),
+                cgroups.id_of(cgroup, LIVE),
                 1,
                 nanoseconds,
                 stat.name,
@@ -115,8 +121,8 @@ def intruders(
     refused: Collection[int],
     limits: Thresholds,
 ) -> Check:
-    inside = {cgroups.id_of(one) for one in cgroups.walk(subject.cgroup)}
-    own_irqs = {number for address in subject.devices for number in irqs.of_device(address)}
+    inside = {cgroups.id_of(one, LIVE) for one in cgroups.walk(subject.cgroup, LIVE)}
+    own_irqs = {number for address in subject.devices for number in irqs.of_device(address, LIVE)}
     paths: Mapping[int, str] | None = None
     found: dict[str, dict[str, Any]] = {}
     rows = [
@@ -129,7 +135,7 @@ def intruders(
         if row.kind == "task":
             if row.id in inside:
                 continue
-            paths = paths or {cgroups.id_of(one): one for one in cgroups.walk("/")}
+            paths = paths or {cgroups.id_of(one, LIVE): one for one in cgroups.walk("/", LIVE)}
             place = paths.get(row.id, "/").rpartition("/")[2]
             name, avoidable = row.name + f" of {place}" * bool(place), True
         elif row.kind == "irq":

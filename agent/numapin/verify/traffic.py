@@ -70,7 +70,7 @@ def _flow(machine: Machine, device: Device, direction: str, rows: Sequence[Row])
         "cross_node_packets": sum(row.events for row in cross),
         "cross_node_bytes": sum(row.sum for row in cross),
         "cross_node_cpus": str(IdSet.of(row.cpu for row in cross)),
-        "cross_node_irqs": sorted(causes.intersection(irqs.of_device(device.pci_address))),
+        "cross_node_irqs": sorted(causes.intersection(irqs.of_device(device.pci_address, LIVE))),
         "packets_by_cpu_node": by_node,
     }
 

@@ -17,23 +17,23 @@ import psutil  # noqa: F401
 import pyroute2  # noqa: F401
 
 from numapin.cli import main
-from numapin.enforce import (
-    devices,  # noqa: F401
-    files,
-)
+from numapin.enforce.live import LiveHost
+from numapin.host.tree import LIVE
 from numapin.integrations.systemd import manager
-from numapin.ledger import mirror, saved, store
-from numapin.usecases import adopt  # noqa: F401
+from numapin.ledger import saved, store
+from numapin.ledger.opening import read_claims
+from numapin.lifecycle.site import Site
 
+FOLDERS = Site(LiveHost()).folders
 STEPS = (
-    (files, "write"),
+    (LiveHost, "write"),
+    (LiveHost, "set_attribute"),
     (store.Ledger, "put"),
     (store.Ledger, "delete"),
-    (mirror.Mirror, "put"),
-    (mirror.Mirror, "delete"),
+    (os, "replace"),
     (saved, "write_whole"),
     (manager.Systemd, "_manager"),
-    (manager, "remove_drop_ins"),
+    (manager.Systemd, "remove_drop_ins"),
 )
 
 
@@ -51,9 +51,9 @@ def numapin(*arguments, die_at=None):
     def counted(step):
         def wrapper(*args):
             # The many IRQ masks are one loop: its first two turns stand for the rest.
-            if "/proc/irq/" in str(args[0]):
+            if is_irq := "proc/irq/" in str(args[1:2]):
                 irq_writes.append(1)
-            if "/proc/irq/" not in str(args[0]) or len(irq_writes) <= 2:
+            if not is_irq or len(irq_writes) <= 2:
                 taken.append(1)
             if len(taken) == die_at:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -84,14 +84,14 @@ def host():
     )
     state = {path: text for p in patterns for path in glob.glob(p) if (text := read(path))}
     state["masks"] = {pid: os.sched_getaffinity(int(pid)) for pid in PIDS}
-    state["claims"] = [c.name for c in store.read_claims("/var/lib/numapin", "/run/numapin")]
+    state["claims"] = [c.name for c in read_claims(FOLDERS, LIVE)]
     state["cgroups"] = sorted(glob.glob("/sys/fs/cgroup/**/numapin-*", recursive=True))
     state["drop-ins"] = glob.glob("/run/systemd/system.control/*/*")
     return state
 
 
 def assert_nothing_twice():
-    claims = store.read_claims("/var/lib/numapin", "/run/numapin")
+    claims = read_claims(FOLDERS, LIVE)
     cpus = [cpu for claim in claims for cpu in claim.placement.cpus]
     vfs = [device.pci_address for claim in claims for device in claim.placement.devices]
     assert len(cpus) == len(set(cpus)) and len(vfs) == len(set(vfs)), claims

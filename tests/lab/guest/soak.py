@@ -18,10 +18,10 @@ import psutil
 
 from numapin.host import cgroups
 from numapin.host.tree import LIVE
-from numapin.ledger.mirror import Mirror
+from numapin.ledger.copies import public_copies
 from numapin.model.idset import IdSet
 
-PF = "enp129s0"
+PF, COPIES = "enp129s0", public_copies("/run/numapin")
 seconds, rng = int(sys.argv[1]), random.Random(int(sys.argv[2]))
 began, done, running = time.monotonic(), Counter(), {}
 numbers = itertools.count()
@@ -72,9 +72,7 @@ def killed_claim():
         ["numapin", "run", "--cpus", "1", "--", "true"], stderr=subprocess.DEVNULL
     )
     deadline = time.monotonic() + 20
-    while process.poll() is None and not any(
-        n.startswith("true-") for n in Mirror("/run/numapin").names()
-    ):
+    while process.poll() is None and not any(n.startswith("true-") for n in COPIES.names()):
         assert time.monotonic() < deadline, "a claim hangs"
         time.sleep(0.02)
     time.sleep(rng.random() / 2)
@@ -108,7 +106,7 @@ def vfs_anew():
 
 
 def faults():
-    claims = Mirror("/run/numapin").claims()
+    claims = list(filter(None, map(COPIES.get, COPIES.names())))
     held = [claim.placement.holding() for claim in claims]
     uses = Counter(thing for holding in held for thing in (*holding.cpus, *holding.devices))
     found = [f"{thing} is granted twice" for thing, count in uses.items() if count > 1]
@@ -117,7 +115,7 @@ def faults():
         if claim.state != "active" and not claim.keep:
             found.append(f"{claim.name} is left {claim.state}")
         elif claim.placement.exclusive and claim.state == "active" and not claim.degraded:
-            own, hosts = (cgroups.effective(cgroup, "cpus") for cgroup in (claim.cgroup, "/"))
+            own, hosts = (cgroups.effective(cgroup, "cpus", LIVE) for cgroup in (claim.cgroup, "/"))
             if own != claim.placement.cpus & online or own & hosts:
                 found.append(f"{claim.name} has {own} for {claim.placement.cpus}; the host {hosts}")
     return found

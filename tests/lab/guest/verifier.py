@@ -6,11 +6,14 @@ import subprocess
 import time
 import traceback
 
-from numapin.usecases.site import Site
-from numapin.usecases.verify import verify
+from numapin.enforce.live import LiveHost
+from numapin.lifecycle.site import Site
+from numapin.lifecycle.view import View
+from numapin.reports.verification import as_json
+from numapin.verify.claims import verify
 from numapin.verify.probes import Probes
 
-probes = Probes()
+probes, site = Probes(), Site(LiveHost())
 while True:
     with open("/run/verifier.in") as jobs:
         job = json.load(jobs)
@@ -22,7 +25,10 @@ while True:
 
     probes.events = job["events"] or {}
     try:
-        view = verify(Site(), Site().read_config(), job["name"], job["seconds"], probes, progress)
+        found = verify(
+            View(site, site.read_config()), job["name"], job["seconds"], probes, progress
+        )
+        view = as_json(found)
     except Exception:
         view = {"error": traceback.format_exc()}
     with open("/run/verifier.out", "w") as replies:

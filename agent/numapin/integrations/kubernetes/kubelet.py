@@ -9,6 +9,7 @@ from numapin.host import cgroups
 from numapin.host.tree import Tree
 from numapin.model.errors import BadInput, HostCannot
 from numapin.model.idset import IdSet
+from numapin.model.placement import Holding
 
 HOMES = ("var/lib/kubelet", "var/lib/k0s/kubelet", "var/snap/microk8s/common/var/lib/kubelet")
 CONFIGS = (
@@ -89,6 +90,15 @@ def read_manager(tree: Tree, kind: str) -> Manager | None:
                 message = f"/{path} is damaged, so what the kubelet manages is unknown"
                 raise HostCannot(message, "mend the kubelet first") from None
     return None
+
+
+def static_cpus(tree: Tree) -> list[Holding]:
+    """Under its static policy a kubelet takes all these CPUs for its own."""
+    manager = read_manager(tree, "cpu")
+    if not manager or manager.policy != "static":
+        return []
+    cpus = manager.pool | IdSet.union(manager.assignments.values())
+    return [Holding(f"the kubelet's static policy, by {manager.path}", cpus, ours=False)]
 
 
 def read_pod_names(tree: Tree) -> dict[str, str]:

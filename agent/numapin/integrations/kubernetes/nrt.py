@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from numapin.model.hosts import HostState
 from numapin.model.quantity import exact_bytes
+from numapin.model.results import Json
 from numapin.plan.inventory import Inventory
 from numapin.plan.supply import Supply
-from numapin.reports.views import Json
 
 
 def _resources(supply: Supply, at: int) -> Iterator[tuple[str, int, int, int]]:

@@ -1,11 +1,11 @@
 """A guest's grant as libvirt's domain XML."""
 
 from collections.abc import Mapping
-from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from numapin.integrations.libvirt.domains import GRANT, NAMESPACE
+from numapin.model.config import DeviceSetup
 from numapin.model.errors import BadInput
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine
@@ -93,22 +93,22 @@ def _bind_memory(domain: Element, placement: Placement) -> None:
         domain.remove(backing)
 
 
-def _add_device(devices: Element, grant: DeviceGrant, settings: Mapping[str, Any]) -> Element:
+def _add_device(devices: Element, grant: DeviceGrant, setup: DeviceSetup) -> Element:
     """libvirt sets a VF's MAC and VLAN only on an interface."""
     parts = grant.pci_address.replace(".", ":").split(":")
     address = {
         k: f"0x{v}" for k, v in zip(("domain", "bus", "slot", "function"), parts, strict=False)
     }
-    if not settings.keys() & {"mac", "vlan"}:
+    if not setup.needs_pf:
         device = _add(devices, "hostdev", mode="subsystem", type="pci", managed="yes")
         _add(_add(device, "source"), "address", **address)
         return device
     device = _add(devices, "interface", type="hostdev", managed="yes")
     _add(_add(device, "source"), "address", type="pci", **address)
-    if "mac" in settings:
-        _add(device, "mac", address=settings["mac"])
-    if settings.get("vlan"):
-        _add(_add(device, "vlan"), "tag", id=settings["vlan"])
+    if setup.mac:
+        _add(device, "mac", address=setup.mac)
+    if setup.vlan:
+        _add(_add(device, "vlan"), "tag", id=setup.vlan)
     return device
 
 
@@ -132,7 +132,7 @@ def parse_domain(name: str, text: str) -> Element:
 def domain_xml(
     placement: Placement,
     machine: Machine,
-    device_settings: Mapping[str, Mapping[str, Any]],
+    setups: Mapping[str, DeviceSetup],
     domain: Element | None = None,
 ) -> str:
     """`domain` with the grant in place of whatever it had. Without one, the least that is valid."""
@@ -155,7 +155,7 @@ def domain_xml(
         if not any(alias.get("name", "").startswith(ALIAS) for alias in device.findall("alias"))
     ]
     for index, grant in enumerate(placement.devices):
-        device = _add_device(devices, grant, device_settings.get(grant.pci_address, {}))
+        device = _add_device(devices, grant, setups.get(grant.pci_address, DeviceSetup()))
         _add(device, "alias", name=f"{ALIAS}{index}")
     ElementTree.register_namespace("numapin", NAMESPACE)
     ElementTree.register_namespace("qemu", "http://libvirt.org/schemas/domain/qemu/1.0")

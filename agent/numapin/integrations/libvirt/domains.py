@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from numapin.host import cgroups
-from numapin.host.tree import LIVE
+from numapin.host.tree import Tree
 
 STATUS = "run/libvirt/qemu"
 NAMESPACE = "urn:numapin:1"
@@ -16,15 +16,15 @@ class Domain(NamedTuple):
     cgroup: str  # the machine's own, above libvirt's subtree
 
 
-def running_domains() -> list[Domain]:
+def running_domains(tree: Tree) -> list[Domain]:
     """One that libvirt is still starting has no vCPU threads listed yet, and is left out."""
     from xml.etree import ElementTree
 
     found = []
-    for file in sorted(name for name in LIVE.names(STATUS) if name.endswith(".xml")):
+    for file in sorted(name for name in tree.names(STATUS) if name.endswith(".xml")):
         try:
-            status = ElementTree.fromstring(LIVE.read(f"{STATUS}/{file}") or "")
-            cgroup = cgroups.of_pid(int(status.get("pid", ""))) or "/"
+            status = ElementTree.fromstring(tree.read(f"{STATUS}/{file}") or "")
+            cgroup = cgroups.of_pid(int(status.get("pid", "")), tree) or "/"
         except (ElementTree.ParseError, ValueError):
             continue
         levels = (*cgroups.ancestors(cgroup), cgroup)

@@ -1,16 +1,12 @@
-"""Provider trees and schedules, in the JSON of OpenStack Placement's API."""
+"""Provider trees, in the JSON of OpenStack Placement's API."""
 
 import uuid
 
 from numapin.inputs.host_state import generation, state_view
 from numapin.model.hosts import HostState
-from numapin.model.idset import IdSet
-from numapin.model.request import Request
+from numapin.model.results import Json
 from numapin.plan.inventory import Inventory
 from numapin.plan.providers import Allocation, Provider, ProviderTree
-from numapin.plan.scheduler import STEPS, Choice, Schedule
-from numapin.reports import views
-from numapin.reports.views import Json
 
 NAMESPACE = uuid.uuid5(uuid.NAMESPACE_URL, "urn:numapin:1")
 
@@ -19,7 +15,7 @@ def uuid_of(name: str) -> str:
     return str(uuid.uuid5(NAMESPACE, name))
 
 
-def _allocations(allocation: Allocation) -> Json:
+def allocations_json(allocation: Allocation) -> Json:
     return {uuid_of(name): {"resources": dict(amounts)} for name, amounts in allocation.items()}
 
 
@@ -47,37 +43,9 @@ def export(host: HostState) -> Json:
         "generation": generation(host),
         "resource_providers": [_provider(provider, host.name) for provider in tree.providers],
         "consumers": {
-            uuid_of(f"{host.name}/{name}"): {"name": name, "allocations": _allocations(held)}
+            uuid_of(f"{host.name}/{name}"): {"name": name, "allocations": allocations_json(held)}
             for name, held in tree.allocations.items()
             if held
         },
         "state": state_view(host),
-    }
-
-
-def _chosen(choice: Choice) -> Json:
-    host, allocation = choice.tree.host, choice.tree.allocation_for(choice.placement)
-    exclusive = IdSet.union(holding.cpus for holding in host.holdings if not holding.sharable)
-    return {
-        "host": host.name,
-        "generation": generation(host),
-        "allocations": _allocations(allocation),
-        "providers": {uuid_of(name): name for name in allocation},
-        "placement": views.placement(choice.placement, exclusive),
-    }
-
-
-def schedule(request: Request, found: Schedule) -> Json:
-    left, steps = len(found.out) + len(found.ranked), []
-    for step in STEPS:
-        out = [{"host": one.host, "reason": one.reason} for one in found.out if one.step == step]
-        steps.append({"name": step, "given": left, "left": left - len(out), "out": out})
-        left -= len(out)
-    return {
-        "name": request.name,
-        "candidates": steps[0] | {"query": found.query.text()},
-        "filters": steps[1:],
-        "weigher": request.strategy or "pack",
-        "ranked": [one._asdict() for one in found.ranked],
-        "chosen": _chosen(found.choice) if found.choice else None,
     }

@@ -5,7 +5,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from numapin.usecases.session import Event
+from numapin.model.results import Event
 
 JOURNAL = "/run/systemd/journal/socket"
 WARNING, INFO = 4, 6
@@ -30,7 +30,7 @@ def watchdog_seconds() -> float | None:
 
 
 def log(event: Event) -> None:
-    message = f"{event.workload}: {event.message}" if event.workload else event.message
+    message = event.line
     fields = {
         "MESSAGE": message,
         "PRIORITY": str(WARNING if event.kind in TROUBLE else INFO),

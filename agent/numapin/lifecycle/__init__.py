@@ -1,0 +1,1 @@
+"""How a workload gets its grant, keeps it and gives it back."""

@@ -1,0 +1,166 @@
+"""Gives a workload its grant: at once, or first set aside and later taken up."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from numapin.host import cgroups
+from numapin.lifecycle.admitting import admit
+from numapin.lifecycle.neighbours import used_devices
+from numapin.lifecycle.repair import repair
+from numapin.lifecycle.session import Session
+from numapin.lifecycle.transition import settle, transition
+from numapin.model.claim import Claim, Target
+from numapin.model.errors import BadInput, NumapinError, Refused
+from numapin.model.placement import Placement
+from numapin.model.request import Request
+from numapin.plan.conflicts import conflicts
+from numapin.workloads.kinds import kind_of
+
+DURATION_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, float("inf"))
+
+
+class Claimed(NamedTuple):
+    claim: Claim
+    changed: bool
+
+
+@contextmanager
+def counted(session: Session, is_request: bool = True) -> Iterator[None]:
+    """For the metrics."""
+    began, counts = time.monotonic(), dict[str, float]()
+    try:
+        yield
+    except NumapinError as error:
+        counts[f"errors {error.exit_status}"] = 1
+        raise
+    finally:
+        if is_request:
+            seconds = time.monotonic() - began
+            bucket = next(bound for bound in DURATION_BUCKETS if seconds <= bound)
+            counts |= {"requests": 1, "seconds": seconds, f"bucket {bucket}": 1}
+        session.ledger.count(counts)
+
+
+def current_claim(session: Session, name: str) -> Claim | None:
+    """The claim of this name, once what has ended is freed."""
+    ledger = session.ledger
+    settle(session, ledger.heavy_claims())
+    if (claim := ledger.get(name)) and claim.is_light and settle(session, [claim]):
+        return ledger.get(name)
+    return claim
+
+
+def _cgroup_of(session: Session, target: Target) -> str:
+    return target.cgroup or cgroups.of_pid(target.pids[0], session.host.tree) or "/"
+
+
+def _is_on(session: Session, claim: Claim, target: Target) -> bool:
+    if claim.state != "active" or not claim.cgroup:
+        return False
+    if target.pids:
+        return cgroups.inside(_cgroup_of(session, target), claim.cgroup)
+    return target.cgroup == claim.cgroup
+
+
+def check_unplaced(session: Session, name: str, target: Target) -> None:
+    cgroup = _cgroup_of(session, target)
+
+    def overlapping() -> list[Claim]:
+        """Processes leave their cgroup, so a claim further inside it is not in their way."""
+        found = (other for other in session.ledger.overlapping(cgroup) if other.name != name)
+        return [c for c in found if target.cgroup or cgroups.inside(cgroup, c.cgroup or "")]
+
+    if others := overlapping():
+        settle(session, others)
+        others = overlapping()
+    if others:
+        raise Refused(
+            f"cannot place {name}: {cgroup} overlaps the cgroup of workload {others[0].name}",
+            f"release {others[0].name} first",
+        )
+
+
+def _check_name_is_free(session: Session, name: str, target: Target, earlier: Claim | None) -> None:
+    """An idle grant is the workload's own if the same thing keeps both, or its file was renamed."""
+    declaration = session.declaration_of(name)
+    keepers = {declaration.path} if declaration else set()
+    if earlier and not (declaration and earlier.request.unit):
+        keepers.add(earlier.keep or "")
+    if keepers - {target.keep} or (earlier and earlier.state != "idle"):
+        raise Refused(f"another workload is named {name}", "release it, or choose another name")
+
+
+def claim_on(session: Session, request: Request, placement: Placement, target: Target) -> Claim:
+    """As it is to be. The effects add the rest."""
+    claim = Claim(
+        request,
+        placement,
+        "active" if target.cgroup or target.pids else "idle",
+        target.kind,
+        cgroup=target.cgroup,
+        cgroup_id=cgroups.id_of(target.cgroup, session.host.tree) if target.cgroup else 0,
+        unit=target.unit,
+        keep=target.keep,
+        pids=target.pids,
+    )
+    if placement.exclusive and not placement.is_alone and not kind_of(claim).has_vcpus:
+        raise BadInput(
+            f"cannot place {claim.name}: only a VM can have dedicated and shared CPUs at once",
+            "leave out hw:cpu_policy=mixed and hw:emulator_threads_policy=share",
+        )
+    return claim
+
+
+def grant(session: Session, request: Request, target: Target) -> Claim:
+    """In place of whatever has this name."""
+    new = claim_on(session, request, admit(session, request, target.cgroup), target)
+    return transition(session, session.ledger.get(request.name), new)
+
+
+def _again(session: Session, earlier: Claim, request: Request) -> Claimed:
+    if earlier.request != request:
+        name = request.name
+        raise Refused(f"{name} is placed already, with another request", f"release {name} first")
+    repaired = repair(session, earlier)
+    return Claimed(repaired.claim, bool(repaired.drift) or repaired.claim != earlier)
+
+
+def claim(session: Session, request: Request, target: Target) -> Claimed:
+    with counted(session):
+        earlier = current_claim(session, request.name)
+        if earlier and _is_on(session, earlier, target):
+            return _again(session, earlier, request)
+        check_unplaced(session, request.name, target)
+        _check_name_is_free(session, request.name, target, earlier)
+        return Claimed(grant(session, request, target), True)
+
+
+def set_aside(session: Session, request: Request, target: Target) -> Claim:
+    """Holds a grant for a workload whose cgroup does not exist yet."""
+    with counted(session):
+        _check_name_is_free(session, request.name, target, current_claim(session, request.name))
+        return grant(session, request, target)
+
+
+def take_up(session: Session, name: str, target: Target) -> Claimed:
+    """Enforces what was set aside. Its engine has been told of it, so it is never planned anew."""
+    with counted(session, is_request=False):
+        held = current_claim(session, name)
+        if held and _is_on(session, held, target):
+            return _again(session, held, held.request)
+        if held is None or held.state != "idle":
+            cause = "its grant is in use elsewhere" if held else "its grant was released meanwhile"
+            raise Refused(f"cannot place {name}: {cause}", "numapin status shows what is held")
+        check_unplaced(session, name, target)
+        users = []
+        if held.placement.devices:
+            session.look_again()
+            own_pids = cgroups.pids(_cgroup_of(session, target), session.host.tree)
+            users = used_devices(session, session.ledger.heavy_claims(), [held.request], own_pids)
+        if found := conflicts(session.planner.inventory, held.placement, users):
+            raise Refused(f"cannot place {name}: {'; '.join(found)}", "release it, and ask again")
+        target = target._replace(kind=held.kind, keep=held.keep)
+        new = claim_on(session, held.request, held.placement, target)
+        return Claimed(transition(session, held, new), True)

@@ -1,0 +1,52 @@
+"""The OCI hooks: a grant is set aside before the engine creates a container, and then taken up."""
+
+import json
+import os
+from collections.abc import Sequence
+
+from numapin.enforce.devices import move_into_namespace
+from numapin.enforce.environment import as_it_runs, environment
+from numapin.inputs.documents import Field, Source, parse_json
+from numapin.integrations.oci import runtime_spec
+from numapin.lifecycle.claiming import set_aside, take_up
+from numapin.lifecycle.session import Opener
+from numapin.lifecycle.transition import end
+from numapin.model.errors import BadInput, NumapinError
+from numapin.workloads import container
+
+
+def _precreate(opened: Opener, document: Field, bundle: str) -> runtime_spec.RuntimeSpec:
+    try:
+        request, _ = runtime_spec.annotated(document, os.path.basename(os.path.dirname(bundle)))
+        with opened(request.is_tied) as session:
+            earlier = session.ledger.get(request.name)
+            if earlier and earlier.keep == bundle and earlier.state == "active":  # a restart
+                end(session, earlier, earlier.as_idle())
+            held = set_aside(session, request, container.of_bundle(bundle))
+            variables = environment(as_it_runs(session, held), session.machine)
+            hook = session.site.container_hook(held.name)
+            return runtime_spec.granted(document.value, variables, hook)
+    except NumapinError as error:
+        return runtime_spec.refused(document.value, error.sentence)
+
+
+def _create_runtime(opened: Opener, state: Field, name: str) -> None:
+    keys = state.entries()
+    if "pid" not in keys:
+        raise state.error("no pid", "this hook takes a container's state, at createRuntime")
+    pid = keys["pid"].integer(1)
+    with opened(False) as session:
+        placed = take_up(session, name, container.of_pid(session.host, pid)).claim
+        if placed.placement.devices and runtime_spec.annotated(state, name).takes_interfaces:
+            move_into_namespace(session.host, placed.placement, pid)
+
+
+def answer_hook(opened: Opener, words: Sequence[str], folder: str, text: str) -> str:
+    """From a hook's arguments, working folder and input, what it prints."""
+    document = Field(parse_json(text), Source("container"))
+    if list(words) == ["oci", "precreate"]:
+        return json.dumps(_precreate(opened, document, folder))
+    if len(words) != 2 or words[0] != "container":
+        raise BadInput("unknown hook", "expected oci precreate, or container NAME")
+    _create_runtime(opened, document, words[1])
+    return ""

@@ -1,0 +1,86 @@
+"""What `place` does: adopts something that runs, or sets a grant aside for something to come."""
+
+from numapin.enforce.environment import as_it_runs
+from numapin.enforce.pages import bring_home
+from numapin.host import cgroups, procfs
+from numapin.integrations.oci import engines
+from numapin.lifecycle.claiming import Claimed, claim, set_aside, take_up
+from numapin.lifecycle.session import Session
+from numapin.lifecycle.units import adopt_unit
+from numapin.model.claim import Claim, Target
+from numapin.model.errors import Refused
+from numapin.model.quantity import format_bytes
+from numapin.model.request import Request
+from numapin.model.results import Placed
+from numapin.workloads import cgroup, container, process, vm
+from numapin.workloads.kinds import kind_to_come
+
+
+def _asked_for_ahead(session: Session, request: Request, kind: str) -> Claim | None:
+    """The grant of this name, which must be for the same request unless none is given."""
+    earlier = session.ledger.get(request.name)
+    if not earlier or earlier.keep != session.folders.state_dir:
+        return None
+    if earlier.kind != kind or (request != earlier.request and not request.is_bare):
+        raise Refused(f"{request.name} is reserved with another request", "release it first")
+    return earlier
+
+
+def move_memory(session: Session, placed: Claim) -> None:
+    if placed.cgroup and session.ownership(placed).memory_nodes:
+        bring_home(session.host, placed.cgroup, placed.placement.mems)
+
+
+def _finished(session: Session, claimed: Claimed) -> Placed:
+    tree, (placed, changed) = session.host.tree, claimed
+    if changed:
+        move_memory(session, placed)
+    pids = cgroups.pids(placed.cgroup, tree) if placed.cgroup else []
+    resident = procfs.residency(m for pid in pids for m in procfs.mappings(pid, tree) or ())
+    behind = {
+        kind: sum(size for node, size in nodes.items() if node not in placed.placement.mems)
+        for kind, nodes in resident.items()
+    }
+    if sizes := [f"{format_bytes(size)} {kind}" for kind, size in behind.items() if size]:
+        warning = f"memory that stayed on other nodes: {', '.join(sizes)}"
+        placed = placed._replace(warnings=(*placed.warnings, warning))
+    return Placed(placed._replace(placement=as_it_runs(session, placed)), changed, behind)
+
+
+def place_pid(session: Session, request: Request, pid: int) -> Placed:
+    target = process.of_pid(session.host, pid)
+    return _finished(session, claim(session, request._replace(unit=None), target))
+
+
+def place_unit(session: Session, request: Request, unit: str) -> Placed:
+    return _finished(session, adopt_unit(session, request, unit))
+
+
+def place_cgroup(session: Session, request: Request, path: str) -> Placed:
+    target = cgroup.of_path(session.host, path)
+    return _finished(session, claim(session, request._replace(unit=target.unit), target))
+
+
+def place_container(session: Session, request: Request, name: str) -> Placed:
+    """For an engine without hooks."""
+    request = request._replace(unit=None)
+    is_set_aside = _asked_for_ahead(session, request, container.Container.name)
+    target = container.of_pid(session.host, engines.pid_of(session.host, name))
+    if is_set_aside:
+        return _finished(session, take_up(session, request.name, target))
+    return _finished(session, claim(session, request, target))
+
+
+def place_domain(session: Session, request: Request, name: str) -> Placed:
+    held = _asked_for_ahead(session, request._replace(unit=None), vm.VirtualMachine.name)
+    target = vm.of_domain(session.host, name, request.name, held is not None)
+    return _finished(session, take_up(session, request.name, target))
+
+
+def place_ahead(session: Session, request: Request) -> Placed:
+    """For a container or a VM to come. The grant lasts until it is released."""
+    request, kind = request._replace(unit=None), kind_to_come(request)
+    if earlier := _asked_for_ahead(session, request, kind):
+        return _finished(session, Claimed(earlier, False))
+    held = set_aside(session, request, Target(kind, keep=session.folders.state_dir))
+    return _finished(session, Claimed(held, True))

@@ -1,0 +1,109 @@
+"""What would be granted, and what is. Nothing here takes the lock or changes anything."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from numapin.enforce import pci
+from numapin.host.sysfs import read_machine, vfs_to_come
+from numapin.host.tree import Tree
+from numapin.lifecycle.health import faults, runs_unplaced
+from numapin.lifecycle.neighbours import held_by_neighbours
+from numapin.lifecycle.view import View
+from numapin.model.claim import Claim, cpus_in_force
+from numapin.model.config import Config
+from numapin.model.errors import BadInput, HostCannot, likely
+from numapin.model.idset import EMPTY, IdSet
+from numapin.model.placement import Holding, Placement
+from numapin.model.request import Request
+from numapin.model.results import CpuPools, Outcome, Plan, Status
+from numapin.plan.admission import Admissions
+from numapin.plan.planner import Planner
+from numapin.workloads import unit
+
+
+def _planner(tree: Tree, config: Config) -> Planner:
+    """With the VFs that the first claim will make."""
+    machine = read_machine(tree)
+    counts = pci.vfs_to_create(tree, machine, config)
+    new = (vf for pf, count in counts.items() for vf in vfs_to_come(tree, pf, count))
+    return Planner(machine._replace(devices=(*machine.devices, *new)), config)
+
+
+def _pools(planner: Planner, exclusive: IdSet) -> CpuPools:
+    return CpuPools(planner.shared_cpus(exclusive), planner.inventory.reserved)
+
+
+def _plan(
+    planner: Planner,
+    requests: Sequence[Request],
+    claims: Sequence[Claim],
+    neighbours: Sequence[Holding],
+    declared: Sequence[Request],
+) -> Plan:
+    """A request that names a unit is planned as a file in workloads.d would be."""
+    asked = {request.name: request for request in requests}
+    units = {request.name: request for request in (*declared, *requests) if request.unit}
+    # Any other workload gets a new grant only after its release.
+    staying = [c for c in claims if c.name in units or asked.get(c.name, c.request) == c.request]
+    admissions = Admissions(planner, staying, neighbours, list(units.values()))
+    answers = []
+    for request in requests:
+        answers.append(answer := admissions.admit(request))
+        if isinstance(answer, Placement):
+            admissions.hold(request, answer)
+    exclusive = admissions.cpus_in_force()
+    earlier = {c.name: c.placement.without(exclusive) for c in claims if c.name in asked}
+    outcomes = [
+        Outcome(
+            request,
+            answer.without(exclusive) if isinstance(answer, Placement) else answer,
+            earlier.get(request.name),
+        )
+        for request, answer in zip(requests, answers, strict=True)
+    ]
+    return Plan(outcomes, _pools(planner, exclusive))
+
+
+def plan(view: View, requests: Sequence[Request]) -> Plan:
+    """Each request goes on top of those before it."""
+    view.planner = _planner(view.host.tree, view.config)
+    claims = view.claims()
+    declared = [entry.request for entry in view.declared if entry.request]
+    targets = []
+    with suppress(HostCannot):  # systemd is out of reach
+        targets = [unit.cgroup_of(view.host, request.unit) for request in requests if request.unit]
+    # What the claims of ended workloads have left on the host is about to be put back.
+    held = held_by_neighbours(view, view.recorded_claims, [*requests, *declared], targets)
+    return _plan(view.planner, requests, claims, held, declared)
+
+
+def plan_on_snapshot(tree: Tree, config: Config, requests: Sequence[Request]) -> Plan:
+    planner = _planner(tree, config)
+    return _plan(planner, requests, (), [planner.hugepages_of_others()], ())
+
+
+def named(claims: Sequence[Claim], name: str | None) -> list[Claim]:
+    found = [claim for claim in claims if name in (None, claim.name)]
+    if name and not found:
+        hint = likely(name, (claim.name for claim in claims))
+        raise BadInput(f"no workload is named {name}", hint or "nothing is placed here")
+    return found
+
+
+def status(view: View, name: str | None = None) -> Status:
+    claims = view.claims()
+    exclusive, found = cpus_in_force(claims), faults(view, claims)
+    shown = [
+        claim._replace(
+            placement=claim.placement.without(exclusive),
+            degraded=runs_unplaced(view, claim)
+            or found[claim.name]
+            or (claim.degraded if claim.state == "active" else ""),
+        )
+        for claim in named(claims, name)
+    ]
+    return Status(shown, _pools(view.planner, exclusive))
+
+
+def status_of_snapshot(tree: Tree, config: Config, name: str | None) -> Status:
+    return Status(named((), name), _pools(Planner(read_machine(tree), config), EMPTY))

@@ -1,0 +1,94 @@
+"""The host and its claims, as a command that only reads sees them. It takes no lock."""
+
+import os
+from contextlib import suppress
+from functools import cached_property
+
+from numapin.enforce.effect import Ownership
+from numapin.host import abilities
+from numapin.host.sysfs import read_machine
+from numapin.inputs.declared import Declared, read_declared
+from numapin.ledger import lock
+from numapin.ledger.opening import read_claims
+from numapin.ledger.saved import Saved
+from numapin.lifecycle.site import Site
+from numapin.model.claim import Claim
+from numapin.model.config import Config
+from numapin.model.errors import HostCannot
+from numapin.model.machine import Machine
+from numapin.plan.planner import Planner
+from numapin.workloads.kind import Presence
+from numapin.workloads.kinds import is_understood, kind_of
+
+
+class View:
+    def __init__(self, site: Site, config: Config) -> None:
+        self.site, self.config = site, config
+        self.host, self.folders = site.host, site.folders
+        self.saved = Saved(self.folders.run_dir)
+
+    @cached_property
+    def boot_id(self) -> str:
+        return abilities.boot_id(self.host.tree)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(read_machine(self.host.tree), self.config)
+
+    @property
+    def machine(self) -> Machine:
+        return self.planner.machine
+
+    @cached_property
+    def declared(self) -> list[Declared]:
+        return read_declared(self.site.workloads_dir)
+
+    def declaration_of(self, name: str) -> Declared | None:
+        return next((e for e in self.declared if e.request and e.request.name == name), None)
+
+    def ownership(self, claim: Claim) -> Ownership:
+        return kind_of(claim).ownership
+
+    def presence(self, claim: Claim) -> Presence:
+        return kind_of(claim).presence(self, claim)
+
+    def is_running(self, claim: Claim) -> bool:
+        return self.presence(claim) is Presence.RUNNING
+
+    def cgroup_now(self, claim: Claim) -> str | None:
+        return claim.cgroup or kind_of(claim).find_running(self.host, claim)
+
+    def when_ended(self, claim: Claim) -> Claim | None:
+        """What is left of a claim without its workload: a grant that is set aside, or nothing."""
+        if not kind_of(claim).is_kept(self, claim):
+            return None
+        return claim if claim.state == "idle" else claim.as_idle()
+
+    def settled(self, claim: Claim) -> Claim | None:
+        """What the claim becomes once a crash is cleared up and an ended workload is freed."""
+        if not is_understood(claim):
+            return claim
+        if claim.replaces:
+            return self.settled(claim.replaces)
+        if claim.state == "active" and self.presence(claim) is not Presence.ENDED:
+            return claim
+        return self.when_ended(claim)
+
+    @cached_property
+    def recorded_claims(self) -> list[Claim]:
+        if not any(map(os.path.isdir, self.folders)):
+            return []
+        return read_claims(self.folders, self.host.tree)
+
+    def claims(self) -> list[Claim]:
+        """As the next command to take the lock will find them."""
+        claims = []
+        for recorded in self.recorded_claims:
+            claim: Claim | None = recorded
+            under_way = recorded.state in ("claiming", "releasing")
+            if not (under_way and lock.holder(self.folders.state_dir)):
+                with suppress(HostCannot):  # systemd is out of reach, so it may not have ended
+                    claim = self.settled(recorded)
+            if claim:
+                claims.append(claim)
+        return claims

@@ -1,1 +1,0 @@
-"""What commands, hooks and the daemon all call."""

@@ -1,0 +1,73 @@
+"""Holds the ledger's claims against the kernel. Takes no lock."""
+
+from numapin.enforce.interrupts import unmovable_irqs
+from numapin.host import abilities, cgroups
+from numapin.lifecycle.health import UNPLACED_REMEDY, runs_unplaced
+from numapin.lifecycle.preview import named
+from numapin.lifecycle.view import View
+from numapin.model.claim import Claim
+from numapin.model.errors import HostCannot
+from numapin.model.machine import Machine
+from numapin.verify.check import Check, Result, Subject, Verification, unmeasured
+from numapin.verify.examine import Examination, Progress
+from numapin.verify.probes import Probes
+from numapin.workloads.kinds import kind_of
+
+
+def _subject(claim: Claim, machine: Machine) -> Subject:
+    """A shared workload that was given no list follows the machine, hotplug included."""
+    placement, has_vcpus = claim.placement, kind_of(claim).has_vcpus
+    if claim.cgroup and not has_vcpus:
+        if "cpuset.cpus" not in claim.settings:
+            placement = placement._replace(cpus=machine.cpus)
+        if "cpuset.mems" not in claim.settings:
+            placement = placement._replace(mems=machine.memory_nodes)
+    return Subject(
+        claim.name,
+        claim.cgroup or "",
+        placement.cpus,
+        placement.mems,
+        placement.exclusive,
+        claim.fence,
+        tuple(device.pci_address for device in placement.devices),
+        placement.near,
+        placement.cells if has_vcpus else (),
+        placement.emulator,
+    )
+
+
+def _as_found(view: View, claim: Claim) -> Claim:
+    """With no daemon, a VM that has started is still recorded as idle."""
+    waits = claim.state == "idle" and kind_of(claim).starts_in_its_grant
+    if waits and (cgroup := view.cgroup_now(claim)):
+        return claim._replace(state="active", cgroup=cgroup)
+    return claim
+
+
+def _not_examined(view: View, claim: Claim) -> Result:
+    check = unmeasured("running", "it is not running", "start it")
+    if runs_unplaced(view, claim):
+        check = Check("running", "failed", "it runs outside its grant", UNPLACED_REMEDY)
+    return Result(_subject(claim, view.machine), {}, (), [check])
+
+
+def verify(
+    view: View, name: str | None, seconds: float, probes: Probes, progress: Progress
+) -> Verification:
+    tree = view.host.tree
+    if lack := abilities.lacks_cpusets(tree):
+        raise lack
+    subjects, stopped = [], []
+    for claim in (_as_found(view, claim) for claim in named(view.claims(), name)):
+        # A restarted unit has a new cgroup, which is just what should be checked.
+        if claim.state == "active" and cgroups.populated(claim.cgroup or "", tree):
+            subjects.append(_subject(claim, view.machine))
+        else:
+            stopped.append(_not_examined(view, claim))
+    examination = Examination(view.machine, view.config.thresholds, unmovable_irqs(view.saved))
+    if subjects and seconds:
+        examination.watch(subjects, seconds, probes, progress)
+    found = Verification([*examination.results(subjects), *stopped], examination.seconds)
+    if not isinstance(sample := examination.sample, HostCannot):
+        return found._replace(dropped_events=sample.dropped)
+    return found._replace(probe_error=sample.message if examination.seconds else None)
