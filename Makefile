@@ -4,16 +4,44 @@ CORE := $(wildcard csrc/*.c)
 STRICT := -std=c11 -Wall -Wextra -Wshadow -Wconversion -Werror -Icsrc
 INSTALLED := .venv/installed
 
-.PHONY: test test-all test-quick lint fuzz packages demo bench bench-host lab-up lab-down system-packages
+# The parts of test-all beyond make test, as pytest selects them. Each takes less than an hour.
+PARTS := host two-node debian12 cluster packages soak
+PART_host := -m "slow and not lab"
+PART_two-node := -m slow -k "two-node and not test_soak"
+PART_debian12 := -m slow -k debian12
+PART_cluster := -m slow -k cluster
+PART_packages := tests/lab/test_packages.py
+PART_soak := tests/lab/test_soak.py
 
-test: lint fuzz
-	$(BIN)/pytest -m "not slow"
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 
-test-all: lint fuzz
-	$(BIN)/pytest
+.PHONY: test test-all test-quick test-sim test-main-guest test-the-rest lint fuzz packages demo \
+	bench bench-host lab-up lab-down system-packages
 
-test-quick: lint fuzz
-	$(BIN)/pytest -m "not lab"
+# An emulated guest keeps one core busy, so two run side by side.
+test: $(INSTALLED)
+	@$(MAKE) --no-print-directory --jobs 2 test-main-guest test-the-rest
+
+test-main-guest: $(INSTALLED)
+	$(BIN)/pytest -m "not slow" -k two-node 2>&1 | sed -u 's/^/two-node: /'
+
+test-the-rest: $(INSTALLED)
+	@$(MAKE) --no-print-directory --jobs 1 test-quick
+	$(BIN)/pytest -m "lab and not slow" -k "not two-node"
+
+test-quick: lint fuzz test-sim
+	$(BIN)/pytest -m "not lab and not slow" --ignore tests/sim
+
+test-sim: $(INSTALLED)
+	$(BIN)/coverage run -m pytest -m "not slow" tests/sim
+	$(BIN)/coverage report
+
+test-all: test
+	@$(MAKE) --no-print-directory --jobs 1 $(PARTS:%=test-part-%)
+
+$(PARTS:%=test-part-%): test-part-%: $(INSTALLED)
+	$(BIN)/pytest $(PART_$*)
 
 lint: $(INSTALLED) build/fit_bench
 	$(BIN)/ruff check .

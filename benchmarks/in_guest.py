@@ -167,6 +167,20 @@ def compiling(rounds):
     return [median(column) for column in zip(*times, strict=True)]
 
 
+def start(rounds):
+    """A whole command with two CPUs, under numapin and under systemd with the same cpuset."""
+    ours = ["numapin", "run", "--cpus", "2", "--", "true"]
+    cpuset = ["-p", "AllowedCPUs=2-3", "-p", "AllowedMemoryNodes=0"]
+    theirs = ["systemd-run", "-q", "--scope", *cpuset, "true"]
+
+    def alone(command):
+        time.sleep(2)  # for what systemd and the daemon still do after the one before
+        return timed(lambda: subprocess.run(command, check=True))
+
+    times = [[alone(ours), alone(theirs)] for _ in range(rounds + 1)][1:]
+    return [median(column) for column in zip(*times, strict=True)]
+
+
 def hook(rounds):
     def podman(*flags):
         command = ["podman", "run", "--rm", "--network=none", *flags, "workload", "/workload"]

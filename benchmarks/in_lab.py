@@ -93,6 +93,14 @@ def compiling(host, rounds=3):
     )
 
 
+def start(host, rounds=9):
+    for how, target in (("no daemon", 5), ("the daemon", 3)):
+        ours, theirs = measure(host, "start", rounds)
+        measured = f"{duration(ours)}; systemd-run {duration(theirs)}; {ours / theirs:.1f}x"
+        row(f"numapin run, {how}", measured, f"{target}x", ours <= target * theirs)
+        serve(host)
+
+
 def hook(host, rounds=5):
     host.import_image()
     for how in ("no daemon", "the daemon"):
@@ -127,7 +135,7 @@ def threads(host, sampled=500):
 
 # Many claims go to the guest without systemd, which emulation does not slow down as much.
 PARTS = {
-    "two-node": (idle, drift, overhead, compiling, threads, hook, nri),
+    "two-node": (idle, drift, overhead, compiling, threads, start, hook, nri),
     "eight-node": (admission,),
     "ten-node": (claims, cycles),
 }

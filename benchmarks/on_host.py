@@ -1,6 +1,7 @@
 """The planner's benchmarks. docs/performance.md has the method and the figures."""
 
 import compileall
+import json
 import subprocess
 import sys
 import tarfile
@@ -9,11 +10,17 @@ import time
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from benchmarks import admissions
 from benchmarks.table import duration, row
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
+from numapin.lifecycle.placing import place_pid
+from numapin.lifecycle.releasing import release
+from numapin.model.request import Request
 from tests.machines import Sysfs
+from tests.sim.server import Server
 
 PROJECT = Path(__file__).parents[1]
 LARGE_MACHINE = PROJECT.parent / "shared/machines/256ia64-64n2s2c.tar.bz2"
@@ -116,10 +123,54 @@ def starting(folder):
         row(f"numapin plan, {name}", measured, "8x", ours <= 8 * python)
 
 
+def planning_many(folder):
+    """Whole commands. Most workloads are shared; the exclusive ones fill the machine, and go on."""
+    root = Sysfs(f"{folder}/machine").times(2, cores=16, threads=2, memory=256 << 30).root
+
+    def plan(count):
+        cpus = ("10m" if n % 10 else 1 + n // 10 % 3 for n in range(count))
+        requests = [{"name": f"w{n}", "cpus": c, "memory": "8Mi"} for n, c in enumerate(cpus)]
+        (file := Path(f"{folder}/{count}.json")).write_text(json.dumps(requests))
+        command = [Path(sys.executable).with_name("numapin"), "plan", "-f", file, "--from", root]
+
+        def work():
+            lines = subprocess.run(command, capture_output=True, text=True).stdout
+            assert f"w{count - 1}: fits" in lines
+
+        return work
+
+    many, few = in_turns(plan(10_000), plan(1000), rounds=5)
+    measured = f"{duration(many)}; 1,000 {duration(few)}; {many / few:.1f}x"
+    row("numapin plan, 10,000 workloads", measured, "12x", many <= 12 * few)
+
+
+def cycles(count=10_000):
+    """One process that claims and releases on the simulated host, as a daemon would."""
+    resident = []
+    with Server() as server:
+        workload = server.host.spawn()
+        for turn in range(1, count + 1):
+            request = Request(f"c{turn}", 500 if turn % 10 else 2000).classified()
+            with server.session() as session:
+                place_pid(session, request, workload.pid)
+            with server.session() as session:
+                assert release(session, request.name).changed
+            if turn % (count // 10) == 0:
+                resident.append(psutil.Process().memory_info().rss)
+    measured = " ".join(f"{size / 1e6:.1f}" for size in resident) + " MB"
+    row(
+        f"resident over {count} simulated claims",
+        measured,
+        "flat",
+        resident[-1] < 1.03 * resident[1],
+    )
+
+
 if __name__ == "__main__":
-    for part in (reading, starting):
+    for part in (reading, starting, planning_many):
         with tempfile.TemporaryDirectory() as scratch:
             part(scratch)
+    cycles()
     admissions.report()
     scaling()
     against_baselines()

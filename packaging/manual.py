@@ -9,7 +9,7 @@ from pathlib import Path
 import shtab
 
 from numapin import __version__
-from numapin.cli.main import COMMANDS, EXIT_STATUS, SUMMARY, parser_for
+from numapin.cli.commands import COMMANDS, EXIT_STATUS, SUMMARY, parser_for
 
 PATHS = ("FILE", "DIR", "PATH", "HOSTS")
 FILES = {

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 from numapin import __version__
-from numapin.cli.main import COMMANDS, parser_for
+from numapin.cli.commands import COMMANDS, parser_for
 from numapin.inputs import config, request, spec
 from numapin.inputs.documents import parse_documents
 from numapin.model.config import Config
@@ -92,3 +92,19 @@ def test_links_lead_somewhere():
                     path,
                     anchor,
                 )
+
+
+def test_the_worked_effect_applies_drifts_and_restores(server, monkeypatch):
+    ((_, code),), module = examples("py"), {}
+    exec(code, module)
+    effect, tree = module["Governor"](), server.host.tree
+    server.place("w", "--cpus 2")
+    files, read = {f"sys/devices/system/cpu/cpu{n}/cpufreq/scaling_governor": "powersave" for n in (2, 3)}, tree.read
+    monkeypatch.setattr(tree, "read", lambda path: files.get(path) or read(path))
+    monkeypatch.setattr(server.host, "write", files.__setitem__)
+    with server.session() as scene:
+        claim = effect.capture(scene, server.claims()["w"])
+        assert len(effect.drift(scene, claim)) == 2
+        assert not effect.drift(scene, effect.apply(scene, claim))
+        effect.restore(scene, claim, None)
+    assert list(files.values()) == ["powersave"] * 2

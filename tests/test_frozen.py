@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numapin
-from numapin.cli.main import COMMANDS, parser_for
+from numapin.cli.commands import COMMANDS, parser_for
 from numapin.enforce.environment import environment
 from numapin.host.tree import Folder
 from numapin.inputs import config, request, spec

@@ -113,6 +113,7 @@ def test_an_offline_cpu_degrades_its_holder_until_it_returns(host):
     assert host.api("POST", "/v1/plan", six)[1]["workloads"][0]["cpus"] == "10-15"
 
 
+@pytest.mark.slow
 def test_a_changed_config_or_node_moves_nothing(host):
     serve(host, '[cpu]\npolicy = "none"')
     assert place(host, "old", {"cpus": 1})[1]["exclusive"] is False
@@ -147,6 +148,7 @@ def test_a_changed_config_or_node_moves_nothing(host):
     assert host.api("GET", "/configz")[1]["config"]["cpu"]["reserved"] == "0-7"
 
 
+@pytest.mark.slow
 def test_a_vanished_vf_degrades_its_holder(host):
     count = f"/sys/class/net/{PF}/device/sriov_numvfs"
     serve(host)

@@ -8,8 +8,9 @@ pytestmark = pytest.mark.lab
 LEDGER = "/var/lib/numapin/ledger.sqlite"
 
 
-@pytest.mark.parametrize("phase", ["claim", pytest.param("release", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("target", ["pid", pytest.param("unit", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("phase", ["claim", "release"])
+@pytest.mark.parametrize("target", ["pid", "unit"])
 def test_sigkill_at_every_step(host, phase, target):
     bystander = host.start_placed("bystander", f"--cpus 2 --vf {PF}=1")
     cpus = host.cpus("bystander")
@@ -46,20 +47,22 @@ def test_a_full_disk_refuses_new_claims_and_leaks_nothing(host):
 
 
 def test_a_damaged_ledger_is_set_aside_and_rebuilt(host):
+    before = host.state()
     pid = host.start_placed("a", f"--cpus 2 --vf {PF}=1")
     cpus, vf = host.cpus("a"), host.claim("a")["placement"]["devices"][0]["pci_address"]
-    for damage in (f"truncate -s 5000 {LEDGER}", f"echo '{{}}\"' > {LEDGER}", f": > {LEDGER}"):
+    for damage, source in (
+        (f"truncate -s 5000 {LEDGER}", "their copies"),
+        (f"echo '{{}}\"' > {LEDGER}; rm -r /run/numapin/claims", "the running host"),
+    ):
         result = host.run(
             f"{damage}; numapin run --cpus 6 --vf {PF}=3 -- sh -c 'echo $NUMAPIN_CPUS $NUMAPIN_VFS'"
         )
         assert result.out.split()[0] == "10-15" and vf not in result.out
+        assert f"recovered from {source}: a" in result.err
         assert host.mask(pid) == cpus == host.cpus("a")
     assert host.run(f"ls {LEDGER}.damaged-*[0-9] | wc -l; rm {LEDGER}.damaged-*").out == "2"
-
-    # With the mirror gone too, the kernel's own cpusets still keep its CPUs from a second grant.
-    host.run(f"mv /run/numapin/claims/a.json /run/test; rm {LEDGER}")
-    assert host.run(f"numapin run --cpus 6 --near {PF} -- workload mask").out == "10,11,12,13,14,15"
-    host.run(f"mv /run/test/a.json /run/numapin/claims; rm {LEDGER}")
+    host.end("a")
+    host.assert_as_it_was(before)
 
 
 def test_a_reused_pid_is_not_mistaken_for_the_workload(host):

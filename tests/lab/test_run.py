@@ -47,6 +47,7 @@ def test_host_services_never_run_on_exclusive_cpus(host):
     assert host.mask(pinned) == IdSet.of([0])  # Linux 6.1 by itself would have unpinned it
 
 
+@pytest.mark.slow
 def test_ten_simultaneous_runs_share_nothing(host):
     host.run(f"d=/sys/class/net/{PF}/device/sriov_numvfs; echo 0 > $d; echo 7 > $d; udevadm settle")
     before = host.state()
@@ -86,7 +87,35 @@ print(seen.count(b"interrupted"), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1
 """
 
 
-def test_signals_terminal_and_exit_status_pass_through(host):
+def test_through_the_daemon_a_run_is_placed_refused_and_released_alike(host):
+    host.run("systemctl start numapin")
+    before, daemon = host.state(), host.run("systemctl show -P MainPID numapin").out
+    host.configure('[cpu]\nreserved = "0,8"')  # which it has not been told to reload
+    command = (
+        f"numapin run --cpus 2 --vf {PF}=1 -- sh -c 'workload mask; echo $NUMAPIN_CPUS; exit 7'"
+    )
+    traced = host.run(f"PYTHONPROFILEIMPORTTIME=1 {command}", check=False)
+    assert (traced.status, traced.out.split()) == (7, ["10,11", "10-11"])
+    assert "run_client" in traced.err and "numapin.lifecycle" not in traced.err
+    host.assert_as_it_was(before)
+    refused = host.run("numapin run --cpus 64 -- touch /run/test/started", check=False)
+    assert refused.status == 1 and "needs 64 CPUs" in refused.err and "to fit" in refused.err
+    assert "unrecognized" in host.run("numapin run --cpu 1 -- true", check=False).err
+
+    # A daemon that hangs holds nobody up for long, and one that dies leaves nothing behind.
+    try:
+        host.run(f"kill -STOP {daemon}")
+        assert host.run("numapin run --cpus 1 -- workload mask").out == "1"
+    finally:
+        host.run(f"kill -CONT {daemon}")
+    host.run("numapin run --cpus 1 -- systemctl stop numapin; [ ! -e /run/test/started ]")
+    host.assert_as_it_was(before)
+
+
+@pytest.mark.parametrize("daemon", [False, True], ids=["alone", "through the daemon"])
+def test_signals_terminal_and_exit_status_pass_through(host, daemon):
+    if daemon:
+        host.run("systemctl start numapin")
     host.write("/run/test/terminal.py", TERMINAL)
     assert host.run("python3 /run/test/terminal.py", timeout=60).out == "1 42"
     killed = "import subprocess; print(subprocess.run(['numapin', 'run', '--', 'sh', '-c', 'cat; kill $$']).returncode)"

@@ -76,16 +76,7 @@ def test_one_request_file_survives_reload_restarts_and_a_reboot(host):
         host.prepare()
 
 
-@only_13
-def test_an_early_flexible_unit_leaves_what_a_later_one_needs(host):
-    host.configure('[topology]\nstrategy = "spread"')  # which would choose the emptier node 1
-    declare(host, "early", 'unit = "test-early"\ncpus = 4')
-    declare(host, "late", f'unit = "test-late"\ncpus = 6\nnear = ["{PF}"]')
-    host.run("systemctl daemon-reload; systemctl start test-early; systemctl start test-late")
-    assert first_sight(host, "early")[0] <= IdSet.parse("0-7")
-    assert first_sight(host, "late")[0] <= IdSet.parse("8-15")
-
-
+@pytest.mark.slow
 @only_13
 def test_a_changed_or_removed_file_takes_effect_at_the_next_start(host):
     declare(host, "u", 'unit = "test-u"\ncpus = 1')

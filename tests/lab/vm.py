@@ -28,7 +28,7 @@ API_SERVER = "10.0.2.100:6443"
 INSTALL = """
 [ ! -d /run/systemd/system ] || systemctl stop verifier 2>/dev/null || true
 mountpoint -q /lab || mount -t 9p -o trans=virtio,msize=512000 share /lab
-cp -r --remove-destination /lab/root/. /
+cp -rp --remove-destination /lab/root/. /
 [ ! -e /lab/root/usr/libexec ] || /usr/libexec/numapin/podman-hooks add
 """
 
@@ -58,7 +58,21 @@ def building():
         yield
 
 
-def stage(root, with_numapin):
+def in_tree(tree, program):
+    """A command line that runs a guest's own program on this machine."""
+    libraries = tree / "usr/lib/x86_64-linux-gnu"
+    return [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, tree / program]
+
+
+def compile_for(suite, library):
+    """As installing a package does. The daemon may not, and emulation makes it slow."""
+    tree = image.ensure(suite) / "tree"
+    command = [*in_tree(tree, "usr/bin/python3"), "-BS", "-m", "compileall", "-q", library]
+    command += ["-d", "/usr/lib/python3/dist-packages"]
+    subprocess.run(command, check=True, env={"PYTHONHOME": tree / "usr"})
+
+
+def stage(root, suite):
     """Lays out what the guest gets: the workloads, and numapin from a built wheel."""
     shutil.rmtree(root, ignore_errors=True)
     (programs := root / "usr/local/bin").mkdir(parents=True)
@@ -68,7 +82,7 @@ def stage(root, with_numapin):
     source = image.GUEST_FILES / "workload.c"
     flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
     subprocess.run(["cc", *flags, source, "-o", programs / "workload"], check=True)
-    if not with_numapin:
+    if suite.startswith("clean"):
         return
     library = root / "usr/lib/python3/dist-packages"
     with tempfile.TemporaryDirectory() as wheels, building():
@@ -77,6 +91,7 @@ def stage(root, with_numapin):
         build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", wheels, PROJECT]
         subprocess.run(build, check=True, capture_output=True)
         zipfile.ZipFile(next(Path(wheels).glob("*.whl"))).extractall(library)
+    compile_for(suite, library)
     (root / "usr/bin").mkdir()
     (root / "usr/bin/numapin").write_text(
         "#!/usr/bin/python3\nfrom numapin.cli.main import main\nraise SystemExit(main())\n"
@@ -137,8 +152,7 @@ class Guest:
         kernel += " tsc=reliable nowatchdog quiet cryptomgr.notests " + self.shape.kernel_arguments
         return [
             *("timeout", LIFETIME, "nice", "env", f"QEMU_MODULE_DIR={libraries}/qemu"),
-            *(libraries / "ld-linux-x86-64.so.2", "--library-path", libraries),
-            tools / "usr/bin/qemu-system-x86_64",
+            *in_tree(tools, "usr/bin/qemu-system-x86_64"),
             *("-L", tools / "usr/share/qemu", "-L", tools / "usr/share/seabios"),
             *("-machine", "q35", "-nodefaults", "-display", "none"),
             *(
@@ -189,7 +203,7 @@ class Guest:
                     stderr=log,
                     start_new_session=True,
                 )
-        stage(self.folder / "share/root", with_numapin=not self.shape.suite.startswith("clean"))
+        stage(self.folder / "share/root", self.shape.suite)
         self.wait_until_up()
         self.run(INSTALL)
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from pathlib import Path
 from unittest.mock import patch
 
-from numapin.cli.main import main
+from numapin.cli.commands import execute
 from numapin.integrations.kubernetes import nri
 from numapin.integrations.kubernetes.protobuf import Message, field
 from numapin.ledger import saved
@@ -63,7 +63,7 @@ class Server:
         name, *words = line.split()
         places = ["--config", self.site.config_path, "--state-dir", str(self.state_dir)]
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
-            status = main([name, *places, *words], self.host)
+            status = execute([name, *places, *words], self.host)
         self.complaints += err.getvalue()
         return Outcome(status, out.getvalue(), err.getvalue())
 

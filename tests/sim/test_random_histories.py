@@ -164,6 +164,7 @@ class Histories(RuleBasedStateMachine):
             file.write(b"damage" * 1000)
         if copies_too:
             shutil.rmtree(self.server.run_dir / "claims", ignore_errors=True)
+            self.server.numapin("release absent")  # a label is lost when its cgroup ends
 
     @rule()
     def reconcile(self):

@@ -1,6 +1,7 @@
 """What systemd and container engines call. Each imports only what it needs."""
 
 import os
+import sys
 from argparse import ArgumentParser, Namespace
 
 from numapin.cli import arguments, output
@@ -24,7 +25,7 @@ def _unit(args: Namespace) -> None:
     site = arguments.site(args)
     with open_session(site, site.read_config(), output.tell) as session:
         if claim := start_unit(session, args.subject):
-            output.warn_of(claim)
+            output.write_lines(output.warnings_of(claim), sys.stderr)
 
 
 def _container(args: Namespace) -> None:

@@ -10,7 +10,7 @@ from numapin.model.errors import NumapinError
 from numapin.model.results import Event, Json, NotAdmitted
 
 
-def _harmless(line: str) -> str:
+def harmless(line: str) -> str:
     """Names come from files and from other users' processes; none may steer the terminal."""
     return (
         line
@@ -21,7 +21,7 @@ def _harmless(line: str) -> str:
 
 def write_lines(lines: Iterable[str], file: TextIO | None = None) -> None:
     file = file or sys.stdout
-    text = "".join(f"{_harmless(line).rstrip()}\n" for line in lines)
+    text = "".join(f"{harmless(line).rstrip()}\n" for line in lines)
     file.write(
         text.encode(file.encoding or "utf-8", "backslashreplace").decode(file.encoding or "utf-8")
     )
@@ -38,23 +38,30 @@ def remark(message: str) -> None:
     write_lines([f"numapin: {message}"], sys.stderr)
 
 
+def lines_for(event: Event) -> list[str]:
+    """What happens to other workloads along the way is for the journal only."""
+    return [] if event.kind in ("ended", "reserved") else [f"numapin: {event.line}"]
+
+
 def tell(event: Event) -> None:
-    if event.kind not in ("ended", "reserved"):
-        remark(event.line)
+    write_lines(lines_for(event), sys.stderr)
 
 
-def warn_of(claim: Claim) -> None:
-    for warning in (*claim.placement.notes, *claim.warnings):
-        remark(f"{claim.name}: {warning}")
+def warnings_of(claim: Claim) -> list[str]:
+    return [f"numapin: {claim.name}: {one}" for one in (*claim.placement.notes, *claim.warnings)]
+
+
+def failure_lines(error: NumapinError) -> list[str]:
+    from numapin.reports.placements_text import refusal_details
+
+    if isinstance(error, NotAdmitted):
+        return [f"numapin: {error.message}", *refusal_details(error.refusal)]
+    return [f"numapin: {error.message}", *([f"hint: {error.hint}"] if error.hint else [])]
 
 
 def failure(error: NumapinError, as_json: bool) -> None:
-    from numapin.reports import placements_json, placements_text
+    from numapin.reports import placements_json
 
-    remark(error.message)
-    if isinstance(error, NotAdmitted):
-        write_lines(placements_text.refusal_details(error.refusal), sys.stderr)
-    elif error.hint:
-        write_lines([f"hint: {error.hint}"], sys.stderr)
+    write_lines(failure_lines(error), sys.stderr)
     if as_json:
         print(json.dumps(placements_json.error(error), indent=2))

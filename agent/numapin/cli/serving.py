@@ -10,7 +10,9 @@ def serve_options(parser: ArgumentParser) -> None:
 
 
 def serve(args: Namespace) -> int:
-    from numapin.service.daemon import serve as serve_site
+    from numapin.cli.run_server import RunServer
+    from numapin.service.daemon import prepare
 
-    serve_site(arguments.site(args))
+    daemon = prepare(arguments.site(args))
+    daemon.run({"run.sock": RunServer(daemon.state).answer})
     return 0

@@ -80,7 +80,7 @@ def _unlabelled(tree: LiveTree, claims: list[Claim]) -> list[str]:
 
 def rebuild(ledger: Ledger, folders: Folders, tree: LiveTree, damaged: str | None) -> list[str]:
     """Fills a new ledger. Returns a sentence for each thing that the operator should know."""
-    had_durable_copies = bool(ledger.durable.names())
+    had_copies, had_durable_copies = ledger.public.names(), ledger.durable.names()
     restored: dict[str, list[str]] = {}
     lost = []
     for name, found in gather(folders, tree, damaged).items():
@@ -101,6 +101,8 @@ def rebuild(ledger: Ledger, folders: Folders, tree: LiveTree, damaged: str | Non
 
     if not had_durable_copies:
         lost.append("any grant that was set aside for a workload that is not running")
+    if not had_copies and "the running host" in restored:
+        lost.append("what was changed for any workload that has ended since the last command")
     if any(claim.steers_irqs for claim in claims) and not Saved(folders.run_dir).get("irqs"):
         lost.append("the IRQ masks and hugepage counts to restore; a boot resets them")
     return [

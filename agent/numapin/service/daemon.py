@@ -6,7 +6,8 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
 
 from numapin.host import abilities
@@ -19,8 +20,9 @@ from numapin.lifecycle.site import CONFIG, Site
 from numapin.model.config import Config
 from numapin.model.errors import HostCannot, NumapinError, Refused
 from numapin.model.results import Event
+from numapin.service import root_socket
 from numapin.service.api import Server
-from numapin.service.hooks import HookServer
+from numapin.service.hooks import answer_relay
 from numapin.service.state import DaemonState
 from numapin.service.wakeups import Uevents
 from numapin.service.watches import Watches
@@ -125,14 +127,17 @@ class Daemon:
                 notify("WATCHDOG=1")
             time.sleep(seconds / 2)
 
-    def run(self) -> None:
+    def run(self, more_sockets: Mapping[str, root_socket.Answer]) -> None:
         signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup)
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: None)
         self._configure(self.state.config)
-        Server(self.state, f"{self.site.folders.run_dir}/api.sock")
-        HookServer(self.state)
+        run_dir = self.site.folders.run_dir
+        Server(self.state, f"{run_dir}/api.sock")
+        root_socket.listen(f"{run_dir}/hook.sock", partial(answer_relay, self.state))
+        for name, answer in more_sockets.items():
+            root_socket.listen(f"{run_dir}/{name}", answer)
         if seconds := watchdog_seconds():
             threading.Thread(target=self._feed_watchdog, args=(seconds,), daemon=True).start()
         announce = True
@@ -160,7 +165,7 @@ class Daemon:
                 self._soon(SETTLE_SECONDS)
 
 
-def serve(site: Site) -> None:
+def prepare(site: Site) -> Daemon:
     config, run_dir = site.read_config(), site.folders.run_dir
     abilities.require_enforcement(site.host)
     try:
@@ -171,4 +176,4 @@ def serve(site: Site) -> None:
         raise Refused("numapin serve is running already", "see systemctl status numapin") from None
     except OSError as error:
         raise HostCannot(f"{run_dir}: {error.strerror}", "make it a writable folder") from error
-    Daemon(site, config).run()
+    return Daemon(site, config)

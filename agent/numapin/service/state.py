@@ -9,7 +9,7 @@ from numapin.lifecycle.session import Session, open_session
 from numapin.lifecycle.site import Site
 from numapin.lifecycle.view import View
 from numapin.model.config import Config
-from numapin.model.results import Event
+from numapin.model.results import Event, Listener
 from numapin.plan.planner import Planner
 from numapin.verify.check import Verification
 
@@ -37,12 +37,14 @@ class DaemonState:
 
     def lend_machine(self, turn: Session) -> None:
         """Saves reading sysfs. Free hugepages and interface names change unannounced."""
-        if (planner := self.planner) and planner.config is turn.config:
+        if (planner := self.planner) and planner.config == turn.config:
             turn.planner = planner
 
     @contextmanager
-    def opened(self, afresh: bool) -> Iterator[Session]:
-        with open_session(self.site, self.config, log) as turn:
+    def opened(
+        self, afresh: bool, config: Config | None = None, tell: Listener = log
+    ) -> Iterator[Session]:
+        with open_session(self.site, config or self.config, tell) as turn:
             if not (afresh or turn.declared):
                 self.lend_machine(turn)
             yield turn

@@ -16,7 +16,7 @@ import jeepney.io.blocking  # noqa: F401
 import psutil  # noqa: F401
 import pyroute2  # noqa: F401
 
-from numapin.cli import main
+from numapin.cli import commands, main
 from numapin.enforce.live import LiveHost
 from numapin.host.tree import LIVE
 from numapin.integrations.systemd import manager
@@ -102,7 +102,7 @@ def assert_nothing_twice():
 phase, place = sys.argv[1], ["place", "victim", *sys.argv[2:]]
 PIDS = [read(path) for path in glob.glob("/run/test/*") if read(path).isdigit()]
 sleeper = subprocess.Popen(["sleep", "3600"])
-main.parser_for("place")
+commands.parser_for("place")
 before = host()
 for step in range(1, 200):
     if phase == "claim":
