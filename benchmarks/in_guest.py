@@ -173,11 +173,12 @@ def start(rounds):
     cpuset = ["-p", "AllowedCPUs=2-3", "-p", "AllowedMemoryNodes=0"]
     theirs = ["systemd-run", "-q", "--scope", *cpuset, "true"]
 
-    def alone(command):
-        time.sleep(2)  # for what systemd and the daemon still do after the one before
-        return timed(lambda: subprocess.run(command, check=True))
+    def mean_of_five(command):
+        """In a row, so that each pays for what systemd or the daemon still does after it."""
+        time.sleep(2)
+        return timed(lambda: [subprocess.run(command, check=True) for _ in range(5)]) / 5
 
-    times = [[alone(ours), alone(theirs)] for _ in range(rounds + 1)][1:]
+    times = [[mean_of_five(ours), mean_of_five(theirs)] for _ in range(rounds + 1)][1:]
     return [median(column) for column in zip(*times, strict=True)]
 
 

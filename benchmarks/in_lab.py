@@ -93,7 +93,7 @@ def compiling(host, rounds=3):
     )
 
 
-def start(host, rounds=9):
+def start(host, rounds=3):
     for how, target in (("no daemon", 5), ("the daemon", 3)):
         ours, theirs = measure(host, "start", rounds)
         measured = f"{duration(ours)}; systemd-run {duration(theirs)}; {ours / theirs:.1f}x"

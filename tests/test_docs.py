@@ -99,7 +99,10 @@ def test_the_worked_effect_applies_drifts_and_restores(server, monkeypatch):
     exec(code, module)
     effect, tree = module["Governor"](), server.host.tree
     server.place("w", "--cpus 2")
-    files, read = {f"sys/devices/system/cpu/cpu{n}/cpufreq/scaling_governor": "powersave" for n in (2, 3)}, tree.read
+    files, read = (
+        {f"sys/devices/system/cpu/cpu{n}/cpufreq/scaling_governor": "powersave" for n in (2, 3)},
+        tree.read,
+    )
     monkeypatch.setattr(tree, "read", lambda path: files.get(path) or read(path))
     monkeypatch.setattr(server.host, "write", files.__setitem__)
     with server.session() as scene:

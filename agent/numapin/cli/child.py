@@ -1,8 +1,14 @@
 """The command of `run`: a child that waits at a gate until it is placed, and then becomes it."""
 
 import os
-import signal
 import sys
+
+from numapin import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # the same without enums, whose import is a tenth of a start
 
 FAULTS = {
     signal.SIGSEGV,
@@ -93,9 +99,10 @@ class Child:
 
 
 def exit_as(status: int) -> int:
-    """Dies of the signal that the command died of, or else returns its exit status."""
+    """Ends this process as the command ended, without the time that Python takes to tidy up."""
+    sys.stderr.flush()
     if not os.WIFSIGNALED(status):
-        return os.WEXITSTATUS(status)
+        os._exit(os.WEXITSTATUS(status))
     import resource
 
     number = os.WTERMSIG(status)

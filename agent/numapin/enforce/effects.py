@@ -21,10 +21,12 @@ from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot
 
 EFFECTS: tuple[Effect, ...] = (
-    SharedLists(),
     HugepagePools(),
     Scope(),
     Cpuset(),
+    # Restored before the cpuset, whose end may make systemd turn the controller off. Linux 6.12
+    # can then leave the threads of a cgroup with the mask that its list last gave them.
+    SharedLists(),
     Partition(),
     PodQuota(),
     Devices(),
@@ -36,8 +38,9 @@ EFFECTS: tuple[Effect, ...] = (
 HOST_WIDE = [effect for effect in EFFECTS if isinstance(effect, HostWideEffect)]
 PER_CLAIM = [effect for effect in EFFECTS if effect not in HOST_WIDE]
 IN_CGROUP = [effect for effect in EFFECTS if effect.shows_in_cgroup]
-# The host-wide ones follow from what is left, so they come last in both directions.
-RESTORING = (*reversed(PER_CLAIM), *HOST_WIDE)
+# These follow from what the others have left, so they are restored last.
+FOLLOWING = [effect for effect in HOST_WIDE if not effect.changes_cpusets]
+RESTORING = (*(effect for effect in reversed(EFFECTS) if effect not in FOLLOWING), *FOLLOWING)
 
 
 def concerning(scene: Scene, claim: Claim, among: Iterable[Effect] = EFFECTS) -> list[Effect]:
@@ -93,5 +96,8 @@ def end_run(scene: Scene, claim: Claim) -> Claim:
 
 def converge(scene: Scene) -> list[str]:
     """Brings all that claims share in line with the ledger. Returns the drift that this mended."""
-    claims = scene.ledger.heavy_claims()
-    return [text for effect in HOST_WIDE for text in effect.converge(scene, claims)]
+    claims, mended = scene.ledger.heavy_claims(), []
+    for effect in HOST_WIDE:
+        with pinning_kept(scene, None) if effect.changes_cpusets else nullcontext():
+            mended += effect.converge(scene, claims)
+    return mended

@@ -1,12 +1,11 @@
 """Keeps the lists of CPUs that shared workloads have in step with the exclusive grants."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from numapin.enforce import cgroupfs
 from numapin.enforce.effect import HostWideEffect, Scene
 from numapin.enforce.label import relabel
-from numapin.enforce.thread_masks import pinning_kept
 from numapin.host import cgroups
 from numapin.host.tree import LiveTree
 from numapin.ledger.saved import Saved
@@ -55,36 +54,38 @@ def cpus_for(claim: Claim, claims: Sequence[Claim]) -> IdSet:
     return claim.placement.usable(_to_avoid(claim.in_shared_home, claims)) or claim.placement.cpus
 
 
+def _relist(scene: Scene, claim: Claim, cpus: str) -> None:
+    if cpus != claim.settings[CPUS]:
+        claim = claim._replace(settings={**claim.settings, CPUS: cpus})
+        if claim.cgroup and cgroups.id_of(claim.cgroup, scene.host.tree):
+            cgroupfs.configure(scene.host, claim.cgroup, claim.unit, {CPUS: cpus})
+        relabel(scene, claim)
+        scene.ledger.put(claim)
+
+
+def _follow_pool(scene: Scene, pool: str, placed_again: Collection[str | None]) -> None:
+    found = leftovers(scene.host.tree, scene.saved)
+    left = {cgroup: one for cgroup, one in found.items() if cgroup not in placed_again}
+    if stale := [cgroup for cgroup, one in left.items() if one.cpus != pool]:
+        # With the old list and the new one, it is known as ours whether or not the write happens.
+        scene.saved.put(SECTION, {c: [one.cgroup_id, pool, one.cpus] for c, one in left.items()})
+        for cgroup in stale:
+            cgroupfs.write_if_there(scene.host, cgroup, CPUS, pool)
+    scene.saved.put(SECTION, {c: [one.cgroup_id, pool] for c, one in left.items()})
+
+
 class SharedLists(HostWideEffect):
+    changes_cpusets = True
+
     def concerns(self, scene: Scene, claim: Claim) -> bool:
         return claim.cgroup is not None and not claim.is_light
 
     def converge(self, scene: Scene, claims: Sequence[Claim]) -> list[str]:
-        host, everywhere = scene.host, scene.machine.cpus
-        light = scene.ledger.light_claims_to_relist(everywhere, _to_avoid(True, claims))
+        light = scene.ledger.light_claims_to_relist(scene.machine.cpus, _to_avoid(True, claims))
         listed = [claim for claim in (*claims, *light) if claim.in_force and CPUS in claim.settings]
-        relisted = [
-            claim._replace(settings={**claim.settings, CPUS: cpus})
-            for claim in listed
-            if claim.state == "active"
-            and (cpus := str(cpus_for(claim, claims))) != claim.settings[CPUS]
-        ]
-        pool, left = str(everywhere - cpus_in_force(claims)), leftovers(host.tree, scene.saved)
         for claim in listed:
-            left.pop(claim.cgroup or "", None)
-        # With the old list and the new one, it is known as ours whether or not the write happens.
-        scene.saved.put(SECTION, {c: [one.cgroup_id, pool, one.cpus] for c, one in left.items()})
-        stale = [cgroup for cgroup, one in left.items() if one.cpus != pool]
-        if relisted or stale:
-            with pinning_kept(scene, None):
-                for claim in relisted:
-                    if claim.cgroup and cgroups.id_of(claim.cgroup, host.tree):
-                        cgroupfs.configure(
-                            host, claim.cgroup, claim.unit, {CPUS: claim.settings[CPUS]}
-                        )
-                    relabel(scene, claim)
-                    scene.ledger.put(claim)
-                for cgroup in stale:
-                    cgroupfs.write_if_there(host, cgroup, CPUS, pool)
-            scene.saved.put(SECTION, {c: [one.cgroup_id, pool] for c, one in left.items()})
+            if claim.state == "active":
+                _relist(scene, claim, str(cpus_for(claim, claims)))
+        pool = scene.machine.cpus - cpus_in_force(claims)
+        _follow_pool(scene, str(pool), placed_again={claim.cgroup for claim in listed})
         return []

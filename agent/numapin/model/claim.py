@@ -1,7 +1,5 @@
 """A placement, the cgroup that it is enforced on, and how to undo that."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -48,7 +46,7 @@ class Claim(NamedTuple):
     unmovable_irqs: tuple[int, ...] = ()
     warnings: tuple[str, ...] = ()
     degraded: str = ""
-    replaces: Claim | None = None  # while claiming: what was in force, and is again after a crash
+    replaces: "Claim | None" = None  # while claiming: what was in force, and is again after a crash
     pids: tuple[int, ...] = ()  # while claiming: the processes to move. Never stored
     unknown: tuple[UnknownField, ...] = ()
 
@@ -81,12 +79,12 @@ class Claim(NamedTuple):
         held = self.placement.holding()
         return held.joined(self.replaces.holding()) if self.replaces else held
 
-    def as_idle(self) -> Claim:
+    def as_idle(self) -> "Claim":
         return Claim(
             self.request, self.placement, "idle", self.kind, keep=self.keep, unknown=self.unknown
         )
 
-    def after(self, earlier: Claim) -> Claim:
+    def after(self, earlier: "Claim") -> "Claim":
         """With the unknown fields of the claim that it follows, where those still apply."""
         changed = [f for f in ("request", "placement") if getattr(self, f) != getattr(earlier, f)]
         kept = (field for field in earlier.unknown if field[0][0] not in changed)

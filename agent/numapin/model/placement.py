@@ -1,7 +1,5 @@
 """The planner's two answers, and what a placement keeps from everyone else."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from numapin.model.idset import EMPTY, IdSet
@@ -24,7 +22,7 @@ class DeviceGrant(NamedTuple):
     vf_index: int | None = None
 
     @classmethod
-    def of(cls, device: Device, pool: str) -> DeviceGrant:
+    def of(cls, device: Device, pool: str) -> "DeviceGrant":
         return cls(device.pci_address, pool, device.node, device.pf, device.vf_index)
 
 
@@ -37,7 +35,7 @@ class Holding(NamedTuple):
     ours: bool = True  # False: in use by something that numapin does not manage
     sharable: bool = False  # its CPUs are a confinement of the host, not someone's own
 
-    def joined(self, other: Holding) -> Holding:
+    def joined(self, other: "Holding") -> "Holding":
         """Enough for either of two grants to one workload."""
         sizes: dict[tuple[int, int], int] = {}
         for node, page, size in (*self.memory, *other.memory):
@@ -77,7 +75,7 @@ class Placement(NamedTuple):
     quota_millicpus: int = 0
     weight: int = 0
     notes: tuple[str, ...] = ()
-    containers: tuple[Placement, ...] = ()
+    containers: tuple["Placement", ...] = ()
     cells: tuple[Cell, ...] = ()
     emulator: IdSet = EMPTY  # with cells: where a VM's other threads may run
 
@@ -95,7 +93,7 @@ class Placement(NamedTuple):
         """Every CPU that it uses is its own."""
         return self.exclusive and not self.borrowed
 
-    def without(self, taken: IdSet) -> Placement:
+    def without(self, taken: IdSet) -> "Placement":
         """With its shared CPUs as they are while `taken` are exclusive."""
         usable = self.usable(taken)
         cells = tuple(cell._replace(shared=cell.shared & usable) for cell in self.cells)

@@ -1,7 +1,5 @@
 """What a workload asks for: how much, how tight and near what. Never which CPUs or nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -56,7 +54,7 @@ class Request(NamedTuple):
     anti_affinity: str | None = None
     qos: Qos = "Guaranteed"
     qos_reason: str = ""
-    containers: tuple[Request, ...] = ()  # a pod's, in the order in which they start
+    containers: tuple["Request", ...] = ()  # a pod's, in the order in which they start
     role: Role = "app"
     unit: str | None = None
     given: tuple[str, ...] = ()  # PCI addresses of devices that another manager has handed it
@@ -77,11 +75,11 @@ class Request(NamedTuple):
         return bool(self.vfs or self.devices or self.near or self.given or self.hugepages)
 
     @property
-    def parts(self) -> tuple[Request, ...]:
+    def parts(self) -> tuple["Request", ...]:
         """Whatever has amounts: a pod's containers, or else the request itself."""
         return self.containers or (self,)
 
-    def classified(self) -> Request:
+    def classified(self) -> "Request":
         """In the QoS class that its amounts give it. A pod's comes from its manifest instead."""
         qos: Qos
         if self.millicpus and self.millicpus % 1000 == 0:

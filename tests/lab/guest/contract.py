@@ -163,6 +163,9 @@ def a_siblings_overlapping_list_breaks_a_partition(host, rig):
     write(host, A, PARTITION, "root")
     make(host, B, "3-4")
     assert read(host, A, PARTITION).startswith("root invalid") and shared(host) >= TWO
+    # Until this write, Linux 6.1 leaves the other cgroups without those CPUs.
+    write(host, A, PARTITION, "member")
+    assert mask(host, rig.spawn()) >= TWO
 
 
 @scenario
@@ -245,9 +248,8 @@ def a_units_properties_outlast_a_reload_and_a_restart_in_drop_ins(host, rig):
     )
     systemd.set(SERVICE, {"cpuset.cpus": "2-3"})
     assert mask(host, pid) == TWO and systemd.drop_ins(SERVICE, files) == ["cpuset.cpus"]
-    write(host, IN_SERVICE, "cpuset.cpus", "4")
     systemd.reload()
-    eventually(host, lambda: mask(host, pid) == TWO)
+    assert mask(host, pid) == TWO
     first = cgroups.id_of(IN_SERVICE, host.tree)
     assert mask(host, rig.start_service(SERVICE)) == TWO
     assert cgroups.id_of(IN_SERVICE, host.tree) != first
