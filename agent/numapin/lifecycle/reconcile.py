@@ -15,6 +15,7 @@ from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot, NumapinError
 from numapin.model.results import Event
 from numapin.workloads import cgroup
+from numapin.workloads.kind import Presence
 from numapin.workloads.kinds import is_understood, kind_of
 
 
@@ -83,6 +84,6 @@ def reconcile_one(
         return "fine"
     if _repair(session, claim, effects.IN_CGROUP):
         return "still broken" if claim.degraded else "broken"
-    claim = session.ledger.get(name) or claim
-    is_stopping = claim.state == "active" and claim.unit and not session.is_running(claim)
-    return "stopping" if is_stopping else "fine"
+    if claim.state == "active" and claim.unit and session.presence(claim) is Presence.BETWEEN_RUNS:
+        return "stopping"  # and no event will say when systemd is done with it
+    return "fine"
