@@ -216,7 +216,10 @@ def test_declared_workloads(file, tmp_path):
     text = drop_in(
         r"a\x2db.service", ['/opt/my "100%" $dir/numapin'], "/run/numapin", needs_slice=False
     )
-    assert r'ExecStartPre=+"/opt/my \"100%%\" $$dir/numapin" "a\\x2db.service"' in text
+    assert (
+        r'ExecCondition=+"/usr/libexec/numapin/unit-hook" "/opt/my \"100%%\" $$dir/numapin" "a\\x2db.service"'
+        in text
+    )
 
 
 def test_id_sets_round_trip_in_every_encoding():

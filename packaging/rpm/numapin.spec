@@ -6,6 +6,7 @@ License:        Apache-2.0
 Source0:        %{name}-%{version}.tar.gz
 
 BuildRequires:  gcc
+BuildRequires:  glibc-static
 BuildRequires:  python3-devel
 BuildRequires:  python3-shtab
 BuildRequires:  systemd-rpm-macros

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from tests.lab.host import Host
 from tests.lab.shapes import SHAPES
 from tests.lab.vm import Guest
 
@@ -11,10 +12,12 @@ parser.add_argument("action", choices=("up", "down", "sh", "demo"))
 parser.add_argument("script", nargs="?", help="for sh; standard input if left out")
 parser.add_argument("--shape", choices=SHAPES, default="two-node")
 args = parser.parse_intermixed_args()
-guest = Guest(SHAPES[args.shape])
+guest = Host(SHAPES[args.shape])
 
 if args.action == "up":
     guest.start()
+    if guest.shape.lived_in:
+        guest.prepare()
     print(f"lab: {args.shape} is up, with today's source; tests will use it")
 elif args.action == "down":
     for shape in SHAPES.values():

@@ -4,13 +4,14 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.lab import neighbours
 from tests.lab.host import Host
 from tests.lab.shapes import SHAPES
 
 
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("shapes")
-    metafunc.parametrize("shape", marker.args if marker else ["two-node"])
+    metafunc.parametrize("shape", marker.args if marker else ["lived-in"])
 
 
 def pytest_collection_modifyitems(items):
@@ -41,6 +42,9 @@ def lab(pytestconfig):
 
 @pytest.fixture
 def host(lab, shape):
+    """On the lived-in guest, a test also fails if any neighbour has lost something."""
     guest = lab(shape)
+    before = neighbours.possessions(guest) if guest.shape.lived_in else None
     yield guest
     guest.clean()
+    assert not (before and neighbours.losses(guest, before))

@@ -5,6 +5,7 @@ import shlex
 from contextlib import contextmanager
 
 from numapin.model.idset import IdSet
+from tests.lab import neighbours
 from tests.lab.vm import Guest
 
 # The second NIC is on the last node in every shape. The first one's last VF is the peer.
@@ -66,6 +67,7 @@ echo "drop-ins:" $(find /run/systemd/system.control -type f 2>/dev/null)
 echo "drivers:" $(readlink /sys/bus/pci/devices/*/driver) $(cat /sys/bus/pci/devices/*/driver_override)
 echo "addresses:" $(ip -o address | awk '{print $2, $4}')
 echo "up:" $(ip -o link show up | awk '{print $2}')
+echo "kernel threads:" $(for pid in $(pgrep '^(kswapd|kcompactd|khugepaged|kthreadd)'); do grep Cpus_allowed_list /proc/$pid/status; done)
 echo "init:" $(grep Cpus_allowed_list /proc/1/status)
 """
 
@@ -93,6 +95,9 @@ class Host(Guest):
     def prepare(self):
         if self.shape.nic_nodes:
             self.run(NETWORK)
+        if self.shape.lived_in:
+            self.import_image()
+            self.run(neighbours.MOVE_IN, timeout=240)
         self.clean()
 
     def clean(self):
@@ -166,7 +171,10 @@ class Host(Guest):
         return self.run(f"ls /sys/bus/pci/devices/{address}/net").out
 
     def state(self):
-        return dict(line.split(":", 1) for line in self.run(STATE).out.splitlines())
+        """Without the interrupts' masks, where irqbalance keeps changing them."""
+        lines = self.run(STATE).out.splitlines()
+        kept = (line for line in lines if not (self.shape.lived_in and "smp_affinity_list" in line))
+        return dict(line.split(":", 1) for line in kept)
 
     def assert_as_it_was(self, before):
         """An interrupt's file, or a cpuset's, comes and goes with its driver or controller."""

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 GUEST_FILES = Path(__file__).parent / "guest"
 CACHE = Path(os.environ.get("NUMAPIN_LAB_CACHE") or Path.home() / ".cache/numapin-lab")
@@ -22,14 +23,39 @@ COMMON = (
 )
 CONTROL = (Path(__file__).parents[2] / "packaging/debian/control").read_text()
 DEPENDS = re.findall(r"(?m)^ ([a-z][\w-]+)", re.search(r"(?s)\nDepends:(.*?)\n\w", CONTROL)[1])
-PACKAGES = {
+KERNEL = ("linux-image-amd64", "linux-headers-amd64")
+KERNEL_SOURCES = "src:linux src:linux-signed-amd64 src:linux-base"
+
+
+class Image(NamedTuple):
+    suite: str
+    packages: list
+    kernel_suite: str = ""  # where its kernel comes from, if not from its own suite
+    architecture: str = "amd64"
+
+
+def flavoured(flavour):
+    return [name.replace("amd64", flavour) if name in KERNEL else name for name in COMMON]
+
+
+IMAGES = {
     # Debian 12's QEMU has no igb, so every guest runs on the QEMU inside the Debian 13 tree.
-    "trixie": COMMON
-    + """qemu-system-x86 dpdk dpdk-dev podman crun containerd runc libvirt-daemon
-    libvirt-daemon-driver-qemu libvirt-daemon-log libvirt-clients libxml2-utils""".split(),
-    "bookworm": COMMON,
+    "trixie": Image(
+        "trixie",
+        COMMON
+        + """qemu-system-x86 dpdk dpdk-dev podman crun containerd runc libvirt-daemon
+        libvirt-daemon-driver-qemu libvirt-daemon-log libvirt-clients libxml2-utils""".split(),
+    ),
+    "bookworm": Image("bookworm", COMMON),
+    "backports": Image("trixie", COMMON, "trixie-backports"),
+    "realtime": Image("trixie", flavoured("rt-amd64")),
+    "linux5": Image("bookworm", COMMON, "bullseye"),
+    "arm64": Image("trixie", flavoured("arm64"), architecture="arm64"),
     # A guest has no network, so what the deb says that it needs is there already. No more is.
-    **{f"clean_{suite}": [*SYSTEM, "iputils-ping", *DEPENDS] for suite in ("trixie", "bookworm")},
+    **{
+        f"clean_{suite}": Image(suite, [*SYSTEM, "iputils-ping", *DEPENDS])
+        for suite in ("trixie", "bookworm")
+    },
 }
 
 # A small initrd halves the time of an emulated boot.
@@ -69,7 +95,12 @@ def mirror():
 
 def ensure(suite):
     """Return the folder that holds `tree/` and `root.img`, building it if the recipe changed."""
-    recipe = [*PACKAGES[suite], BEFORE, AFTER, *((GUEST_FILES / f).read_text() for f in COPIED)]
+    recipe = [
+        *IMAGES[suite].packages,
+        BEFORE,
+        AFTER,
+        *((GUEST_FILES / f).read_text() for f in COPIED),
+    ]
     folder = CACHE / f"{suite}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f"{suite}.lock", "w") as lock:
@@ -85,23 +116,38 @@ def as_root(*command):
     return [*([] if os.geteuid() == 0 else ["sudo"]), *map(str, command)]
 
 
-def build(suite, folder):
-    print(f"lab: building the {suite} image in {folder} (a few minutes, once)", flush=True)
-    folder.mkdir()
-    tree, partial = folder / "tree", folder / "root.partial"
-    after = AFTER if "irqbalance" in PACKAGES[suite] else re.sub(".*irqbalance.*\n", "", AFTER)
-    bootstrap = as_root(
+def _kernel_from(suite):
+    """What mmdebstrap needs to take the kernel, and only that, from another suite."""
+    pins = f"Package: {KERNEL_SOURCES}\\nPin: release n={suite}\\nPin-Priority: 990\\n"
+    hook = f"""--setup-hook=printf '{pins}' > "$1/etc/apt/preferences.d/kernel" """
+    return [hook], [f"deb {mirror()} {suite} main"]
+
+
+def _bootstrap(image, tree):
+    after = AFTER if "irqbalance" in image.packages else re.sub(".*irqbalance.*\n", "", AFTER)
+    hooks, sources = _kernel_from(image.kernel_suite) if image.kernel_suite else ([], [])
+    command = as_root(
         "mmdebstrap",
         "--variant=apt",
-        f"--include={','.join(PACKAGES[suite])}",
+        f"--include={','.join(image.packages)}",
         f"--setup-hook={BEFORE}",
+        *hooks,
         *(f"--customize-hook=copy-in {name} {place}" for name, place in COPIED.items()),
         f"--customize-hook={after}",
-        suite.removeprefix("clean_"),
-        tree,
-        mirror(),
+        *(image.suite, tree, mirror(), *sources),
     )
-    subprocess.run(bootstrap, check=True, cwd=GUEST_FILES)
+    subprocess.run(command, check=True, cwd=GUEST_FILES)
+
+
+def build(name, folder):
+    print(f"lab: building the {name} image in {folder} (a few minutes, once)", flush=True)
+    folder.mkdir()
+    image, tree, partial = IMAGES[name], folder / "tree", folder / "root.partial"
+    if image.architecture == "amd64":
+        _bootstrap(image, tree)
+    else:
+        words = (folder, mirror(), ensure("trixie") / "tree", ",".join(image.packages))
+        subprocess.run(as_root(GUEST_FILES.parent / "build-arm64", *words), check=True)
     print("lab: writing the disk image", flush=True)
     subprocess.run(as_root("/sbin/mke2fs", "-qt", "ext4", "-d", tree, partial, "5G"), check=True)
     subprocess.run(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Shape:
     name: str
-    suite: str
+    suite: str  # of its image
     nodes: int
     cores_per_node: int
     threads: int
@@ -14,6 +14,15 @@ class Shape:
     nic_nodes: tuple = ()
     kernel_arguments: str = ""
     reaches_api_server: bool = False
+    lived_in: bool = False  # it has the neighbours of neighbours.py, and a disk and a NIC for them
+
+    @property
+    def is_arm(self):
+        return self.suite == "arm64"
+
+    @property
+    def has_remote_partitions(self):
+        return self.suite not in ("bookworm", "clean_bookworm", "linux5")
 
     @property
     def systemd(self):
@@ -25,7 +34,7 @@ class Shape:
             f"-m {self.nodes * self.node_mib}M",
             f"-smp {self.nodes * per_node},sockets={self.nodes},"
             f"cores={self.cores_per_node},threads={self.threads}",
-            "-device intel-iommu",
+            "" if self.is_arm else "-device intel-iommu",
         ]
         for node in range(self.nodes):
             cpus = f"{node * per_node}-{(node + 1) * per_node - 1}"
@@ -33,13 +42,19 @@ class Shape:
                 f"-object memory-backend-ram,id=m{node},size={self.node_mib}M",
                 f"-numa node,nodeid={node},memdev=m{node},cpus={cpus}",
             ]
-        # The bus number names the NIC: the first is enp65s0, the second enp129s0.
+        # The bus number names the NIC: the first is enp65s0, the second enp129s0. Those two
+        # share a hub.
         for i, node in enumerate(self.nic_nodes):
             args += [
                 f"-device pxb-pcie,id=pxb{i},bus_nr={64 * (i + 1)},numa_node={node},bus=pcie.0",
                 f"-device pcie-root-port,id=rp{i},bus=pxb{i},chassis={i + 1},slot=0",
-                f"-netdev hubport,id=n{i},hubid=0",
+                f"-netdev hubport,id=n{i},hubid={i // 2}",
                 f"-device igb,bus=rp{i},netdev=n{i},romfile=",
+            ]
+        if self.lived_in:
+            args += [
+                "-blockdev null-co,node-name=zeroes,size=64M,read-zeroes=on",
+                "-device nvme,drive=zeroes,serial=lab,bus=pcie.0",
             ]
         return " ".join(args).split()
 
@@ -48,9 +63,14 @@ SHAPES = {
     shape.name: shape
     for shape in (
         Shape("two-node", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1)),
+        Shape("lived-in", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1, 0), lived_in=True),
         Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
         Shape("eight-node", "trixie", 8, 2, 1, 768),
         Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),
+        Shape("linux5.10", "linux5", 2, 4, 1, 1024, nic_nodes=(0, 1)),
+        Shape("linux7.3", "backports", 2, 4, 1, 1024, nic_nodes=(0, 1)),
+        Shape("real-time", "realtime", 2, 4, 1, 1024, nic_nodes=(0, 1)),
+        Shape("arm64", "arm64", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape("clean13", "clean_trixie", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape("clean12", "clean_bookworm", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape(

@@ -22,7 +22,8 @@ from tests.lab.shapes import SHAPES
 
 PROJECT = Path(__file__).parents[2]
 LIFETIME = "4h"
-BOOT_SECONDS = 240
+BOOT_SECONDS = 400
+CROSS_COMPILER = "aarch64-linux-gnu-gcc"
 API_SERVER = "10.0.2.100:6443"
 
 INSTALL = """
@@ -66,10 +67,20 @@ def in_tree(tree, program):
 
 def compile_for(suite, library):
     """As installing a package does. The daemon may not, and emulation makes it slow."""
-    tree = image.ensure(suite) / "tree"
+    tree = image.ensure("trixie" if suite == "arm64" else suite) / "tree"
     command = [*in_tree(tree, "usr/bin/python3"), "-BS", "-m", "compileall", "-q", library]
     command += ["-d", "/usr/lib/python3/dist-packages"]
     subprocess.run(command, check=True, env={"PYTHONHOME": tree / "usr"})
+
+
+def cross_compile_core(library):
+    """In place of the wheel's own, which is for this machine."""
+    include, sources = image.ensure("arm64") / "tree/usr/include", PROJECT / "csrc"
+    generated = max(PROJECT.glob("build/temp.*/numapin.plan._core.c"), key=os.path.getmtime)
+    flags = ["-O2", "-shared", "-fPIC", f"-I{sources}", f"-I{next(include.glob('python3*'))}"]
+    (module,) = library.glob("numapin/plan/_core*.so")
+    files = [generated, *sources.glob("*.c"), "-o", module]
+    subprocess.run([CROSS_COMPILER, *flags, "-idirafter", include, *files], check=True)
 
 
 def stage(root, suite):
@@ -81,7 +92,8 @@ def stage(root, suite):
             shutil.copy(program, programs / program.stem)
     source = image.GUEST_FILES / "workload.c"
     flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
-    subprocess.run(["cc", *flags, source, "-o", programs / "workload"], check=True)
+    compiler = CROSS_COMPILER if suite == "arm64" else "cc"
+    subprocess.run([compiler, *flags, source, "-o", programs / "workload"], check=True)
     if suite.startswith("clean"):
         return
     library = root / "usr/lib/python3/dist-packages"
@@ -91,6 +103,8 @@ def stage(root, suite):
         build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", wheels, PROJECT]
         subprocess.run(build, check=True, capture_output=True)
         zipfile.ZipFile(next(Path(wheels).glob("*.whl"))).extractall(library)
+        if suite == "arm64":
+            cross_compile_core(library)
     compile_for(suite, library)
     (root / "usr/bin").mkdir()
     (root / "usr/bin/numapin").write_text(
@@ -98,7 +112,7 @@ def stage(root, suite):
     )
     (root / "usr/bin/numapin").chmod(0o755)
     install = [PROJECT / "packaging/install", root]
-    subprocess.run(install, check=True, env=os.environ | {"PYTHON": sys.executable})
+    subprocess.run(install, check=True, env=os.environ | {"PYTHON": sys.executable, "CC": compiler})
     for unwanted in ("etc", "usr/share/man"):
         shutil.rmtree(root / unwanted)
 
@@ -145,21 +159,32 @@ class Guest:
             *("-netdev", "hubport,id=bridged,hubid=0,netdev=bridge"),
         )
 
+    def _machine(self, disk):
+        """QEMU and its board. Arm's needs its firmware, as only ACPI can give a PCI bus a node."""
+        tools = disk / "qemu" if self.shape.is_arm else image.ensure("trixie") / "tree"
+        program = "qemu-system-aarch64" if self.shape.is_arm else "qemu-system-x86_64"
+        command = [
+            *("env", f"QEMU_MODULE_DIR={tools}/usr/lib/x86_64-linux-gnu/qemu"),
+            *in_tree(tools, f"usr/bin/{program}"),
+            *("-L", tools / "usr/share/qemu", "-L", tools / "usr/share/seabios"),
+        ]
+        if self.shape.is_arm:
+            board = (
+                "-machine virt,gic-version=3,iommu=smmuv3 -accel tcg,thread=single -cpu cortex-a72"
+            )
+            firmware = tools / "usr/share/qemu-efi-aarch64/QEMU_EFI.fd"
+            return [*command, *board.split(), "-bios", firmware]
+        cpu = "-accel kvm -cpu host" if has_kvm() else "-accel tcg,thread=single -cpu Nehalem"
+        return [*command, "-machine", "q35", *cpu.split()]
+
     def _command(self):
-        disk, tools = image.ensure(self.shape.suite), image.ensure("trixie") / "tree"
-        libraries = tools / "usr/lib/x86_64-linux-gnu"
-        kernel = "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off intel_iommu=on iommu=pt"
+        disk, console = image.ensure(self.shape.suite), "ttyAMA0" if self.shape.is_arm else "ttyS0"
+        kernel = (
+            f"root=/dev/vda rw console={console} panic=-1 mitigations=off intel_iommu=on iommu=pt"
+        )
         kernel += " tsc=reliable nowatchdog quiet cryptomgr.notests " + self.shape.kernel_arguments
         return [
-            *("timeout", LIFETIME, "nice", "env", f"QEMU_MODULE_DIR={libraries}/qemu"),
-            *in_tree(tools, "usr/bin/qemu-system-x86_64"),
-            *("-L", tools / "usr/share/qemu", "-L", tools / "usr/share/seabios"),
-            *("-machine", "q35", "-nodefaults", "-display", "none"),
-            *(
-                ("-accel", "kvm", "-cpu", "host")
-                if has_kvm()
-                else ("-accel", "tcg,thread=single", "-cpu", "Nehalem")
-            ),
+            *("timeout", LIFETIME, "nice", *self._machine(disk), "-nodefaults", "-display", "none"),
             *self.shape.hardware(),
             *(self._bridge() if self.shape.reaches_api_server else ()),
             *("-drive", f"file={disk}/root.img,format=raw,id=disk,if=none,snapshot=on"),

@@ -4,16 +4,19 @@ import json
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from contextlib import closing
 from typing import BinaryIO
 
 from numapin.cli import arguments, output
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Tree
+from numapin.lifecycle.neighbours import all_neighbours
 from numapin.lifecycle.view import View
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, HostCannot
 from numapin.model.hosts import HostState
+from numapin.model.placement import Holding
 from numapin.model.quantity import parse_seconds
 from numapin.plan.inventory import with_overrides
 from numapin.reports import audit as audit_report
@@ -101,8 +104,25 @@ def _audit(tree: Tree, config: Config) -> auditor.Audit:
     return auditor.audit(with_overrides(read_machine(tree), config), config.thresholds, tree)
 
 
+def _neighbours(args: Namespace, tree: Tree, config: Config) -> list[Holding]:
+    """A snapshot has them as they were when it was taken."""
+    from numapin.inputs.fleet import snapshot_state
+    from numapin.inputs.host_state import IN_SNAPSHOT
+
+    held: Sequence[Holding] = ()
+    if args.snapshot is None:
+        try:
+            held = all_neighbours(View(arguments.site(args), config))
+        except HostCannot as error:  # the audit itself needs neither netlink nor the ledger
+            output.remark(f"what is in use is not listed: {error.message}")
+    elif tree.read(IN_SNAPSHOT):
+        held = snapshot_state(tree, config).holdings
+    return [one for one in held if not one.ours and one.listed]
+
+
 def audit(args: Namespace) -> int:
-    found = _audit(*arguments.tree_and_config(args))
+    tree, config = arguments.tree_and_config(args)
+    found = _audit(tree, config)._replace(neighbours=_neighbours(args, tree, config))
     output.show(args.json, audit_report.as_json(found), audit_report.text(found))
     failing = SEVERITIES[: SEVERITIES.index(args.fail_on) + 1]
     return int(any(finding.severity in failing for finding in found.findings))

@@ -40,11 +40,14 @@ def _first_environment() -> list[bytes]:
         return file.read().split(b"\0")
 
 
-def _become(gate: int, command: list[str]) -> int:
-    """Returns only if it does not."""
+def _wait_at(gate: int, command: list[str]) -> int:
     with open(gate, "rb") as pipe:
-        if not (granted := pipe.read()):  # it was refused, or numapin was killed
-            return 1
+        granted = pipe.read()
+    return _become(command, granted) if granted else 1  # it was refused, or numapin was killed
+
+
+def _become(command: list[str], granted: bytes) -> int:
+    """Returns only if it does not."""
     entries = (entry.partition(b"=") for entry in (*_first_environment(), *granted.split(b"\0")))
     try:
         # The cpuset is the grant, and a mask inherited from our caller would narrow it.
@@ -59,13 +62,14 @@ def _become(gate: int, command: list[str]) -> int:
 
 class Child:
     def __init__(self, command: list[str]) -> None:
+        self._command = command
         gate, self._opener = os.pipe()
         self.pid = os.fork()
         if self.pid == 0:
             status = 1
             try:
                 os.close(self._opener)
-                status = _become(gate, command)
+                status = _wait_at(gate, command)
             finally:
                 os._exit(status)
         os.close(gate)
@@ -74,6 +78,12 @@ class Child:
     def dismiss(self) -> None:
         os.close(self._opener)
         os.waitpid(self.pid, 0)
+
+    def take_its_place(self, variables: list[str]) -> int:
+        """This process becomes the command, so that systemd's signals and notices are its own."""
+        self.dismiss()
+        sys.stderr.flush()
+        return _become(self._command, os.fsencode("\0".join(variables)))
 
     def run(self, variables: list[str]) -> int:
         """Opens the gate, and relays signals until it ends. Returns its wait status."""

@@ -6,17 +6,18 @@ from argparse import ArgumentParser, Namespace
 from numapin.cli import arguments, output
 from numapin.enforce.environment import environment
 from numapin.integrations.dpdk.arguments import dpdk_arguments
-from numapin.integrations.oci.engines import engine_arguments
-from numapin.lifecycle import placing, preview, releasing
+from numapin.integrations.oci.engines import engine_arguments, pid_of
+from numapin.lifecycle import placing, preview, recording, releasing
 from numapin.lifecycle.session import Session, open_session
 from numapin.lifecycle.view import View
-from numapin.model.claim import cpus_in_force, exclusive_cpus
+from numapin.model.claim import Target, cpus_in_force, exclusive_cpus
 from numapin.model.errors import BadInput
 from numapin.model.names import parse_name, parse_unit
 from numapin.model.placement import Placement
 from numapin.model.request import Request
 from numapin.model.results import Placed
 from numapin.reports import placements_json, placements_text
+from numapin.workloads import as_is, cgroup, container, unit
 
 
 def place_options(parser: ArgumentParser) -> None:
@@ -28,11 +29,31 @@ def place_options(parser: ArgumentParser) -> None:
     target.add_argument("--cgroup", metavar="PATH", help="a cgroup, as /proc/PID/cgroup shows it")
     target.add_argument("--container", help="a running container of podman or Docker")
     target.add_argument("--domain", help="a running libvirt domain that carries NAME's grant")
+    parser.add_argument(
+        "--as-is", action="store_true", help="record a pin made by hand, and move nothing"
+    )
     arguments.add_request(parser, named=False)
     arguments.add_allocation(parser)
 
 
+def _pinned_by_hand(session: Session, args: Namespace) -> Target:
+    host = session.host
+    if args.pid is not None:
+        return as_is.of_pid(host, args.pid)
+    if args.unit is not None:
+        return as_is.of_cgroup(unit.of_unit(host, args.unit, session.site.workloads_dir))
+    if args.cgroup is not None:
+        return as_is.of_cgroup(cgroup.of_path(host, args.cgroup))
+    if args.container is not None:
+        return as_is.of_cgroup(container.of_pid(host, pid_of(host, args.container)))
+    raise BadInput(
+        "--as-is needs something that runs", "give --pid, --unit, --cgroup or --container"
+    )
+
+
 def _place(session: Session, request: Request, args: Namespace) -> Placed:
+    if args.as_is:
+        return recording.record(session, request, _pinned_by_hand(session, args))
     if args.pid is not None:
         return placing.place_pid(session, request, args.pid)
     if args.unit is not None:

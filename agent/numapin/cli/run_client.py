@@ -10,7 +10,7 @@ import sys
 
 from numapin.cli.child import Child, exit_as, why_not_runnable
 
-SOCKET, GREETING = "/run/numapin/run.sock", b"1\n"
+SOCKET, GREETING = "/run/numapin/run.sock", b"2\n"
 SILENT_SECONDS = 10  # then `run` does it itself, and names whoever holds it up
 
 
@@ -52,6 +52,8 @@ def run_through_daemon(words: list[str]) -> int | None:
     if not answer or answer["exit"] != ["0"]:
         child.dismiss()
         return int(answer["exit"][0]) if answer else None
+    if "in-place" in answer:
+        return child.take_its_place(answer["variable"])
     status = child.run(answer["variable"])
     name, cgroup_id = answer["placed"][0].split()
     if not _call(["finish", name, cgroup_id]):

@@ -60,10 +60,10 @@ class RunServer:
         config = self.state.site.read_config()  # as `run` does, without waiting for a reload
         with self.state.opened(request.is_tied, config, call.tell) as session:
             call.check_still_wanted()
-            placed, variables = running.start(session, request, child)
+            placed, variables, in_place = running.start(session, request, call.client, child)
         call.send("say", announcement(placed, args.json))
         call.send("variable", variables)
-        call.send("placed", [f"{placed.name} {placed.cgroup_id}"])
+        call.send("in-place" if in_place else "placed", [f"{placed.name} {placed.cgroup_id}"])
 
 
 class _Call:

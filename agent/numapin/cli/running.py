@@ -71,12 +71,14 @@ def run(args: Namespace) -> int:
                 from numapin.lifecycle.exports import inside_allocation
 
                 request = inside_allocation(session, request._replace(unit=None), answer)
-            placed, variables = running.start(session, request, child.pid)
+            placed, variables, in_place = running.start(session, request, os.getpid(), child.pid)
     except NumapinError:
         child.dismiss()
         raise
     site.host.disconnect()
     output.write_lines(announcement(placed, args.json), sys.stderr)
+    if in_place:
+        return child.take_its_place(variables)
     status = child.run(variables)
     _finish(site, config, placed.name, placed.cgroup_id)
     return exit_as(status)

@@ -40,8 +40,8 @@ def _enable(host: Host, cgroup: str, controller: str) -> None:
             write(host, level, "cgroup.subtree_control", f"+{controller}")
 
 
-def _unset(host: Host, cgroup: str, file: str) -> None:
-    default = "max" if file.endswith(".max") else "100" if file == "cpu.weight" else ""
+def unset(host: Host, cgroup: str, file: str) -> None:
+    default = "max" if file.endswith((".max", ".high")) else "100" if file == "cpu.weight" else ""
     try:
         write_if_there(host, cgroup, file, default)
     except WriteFailed as error:
@@ -58,7 +58,7 @@ def configure(host: Host, cgroup: str, unit: str | None, settings: Mapping[str, 
     for file, value in settings.items():
         if not value:
             # Once no unit there wants a controller, systemd may leave its files as they were.
-            _unset(host, cgroup, file)
+            unset(host, cgroup, file)
         elif file not in managed:
             _enable(host, cgroup, file.partition(".")[0])
             write_if_there(host, cgroup, file, value)

@@ -4,24 +4,27 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from numapin.enforce import cgroupfs, shared_lists
+from numapin.enforce import cgroupfs, held_lists, shared_lists
 from numapin.enforce.effect import (
     Effect,
     Scene,
+    Sight,
     claims_after,
     is_its_cgroup,
     record_of,
     with_record,
 )
+from numapin.enforce.scope import Origin
+from numapin.enforce.whereabouts import Whereabouts
 from numapin.host import cgroups
-from numapin.model.claim import Claim, cpus_in_force
+from numapin.host.limits import PERIOD, overrides
+from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot, NoSuchUnit
 from numapin.model.idset import IdSet
 from numapin.model.placement import ORDINARY, Placement
 from numapin.model.request import NOTHING
 
 CPUS, MEMS = "cpuset.cpus", "cpuset.mems"
-PERIOD = 100_000  # of a quota, in microseconds
 LARGEST_PAGE = 1 << 16
 
 
@@ -56,11 +59,15 @@ def _limits(scene: Scene, placement: Placement) -> dict[str, str]:
 def _wanted(scene: Scene, claim: Claim) -> dict[str, str]:
     placement, ownership, machine = claim.placement, scene.ownership(claim), scene.machine
     cpus = str(shared_lists.cpus_for(claim, claims_after(scene, claim, claim)))
+    if not ownership.cpuset:
+        return {}
     if not ownership.memory_nodes:
         return {CPUS: cpus}
     settings = {}
     # Without a list of its own a cgroup follows the kernel's shared pool, at no cost to us.
-    if placement.exclusive or placement.mems != machine.memory_nodes:
+    # The kernel rewrites a memory policy whenever the list changes, and cannot be made to undo it.
+    is_bound = record_of(claim, Whereabouts).bound_to == placement.mems
+    if (placement.exclusive or placement.mems != machine.memory_nodes) and not is_bound:
         settings[MEMS] = str(placement.mems)
     if placement.exclusive or placement.cpus != machine.cpus:
         settings[CPUS] = cpus
@@ -69,7 +76,16 @@ def _wanted(scene: Scene, claim: Claim) -> dict[str, str]:
     return settings | _limits(scene, placement) if ownership.limits else settings
 
 
-def _list_drift(scene: Scene, claim: Claim, file: str, wanted: IdSet) -> str | None:
+def _under(owners: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str]:
+    """What is wanted, less the limits that would loosen the owner's. An empty one lifts it."""
+    return {
+        file: value
+        for file, value in wanted.items()
+        if file in (CPUS, MEMS) or not value or not overrides(file, owners.get(file, ""), value)
+    }
+
+
+def _list_drift(scene: Sight, claim: Claim, file: str, wanted: IdSet) -> str | None:
     """Offline CPUs and nodes are no drift."""
     tree, cgroup, kind = scene.host.tree, claim.cgroup or "", file.removeprefix("cpuset.")
     present = wanted & (scene.machine.cpus if file == CPUS else scene.machine.memory_nodes)
@@ -83,11 +99,15 @@ def _list_drift(scene: Scene, claim: Claim, file: str, wanted: IdSet) -> str | N
     return None
 
 
-def _limit_drift(scene: Scene, claim: Claim, file: str, value: str) -> str | None:
+def _limit_drift(scene: Sight, claim: Claim, file: str, value: str) -> str | None:
     now = (cgroups.read(claim.cgroup or "", file, scene.host.tree) or "max").split()[0]
     wanted = (value or "max").split()[0]
     # The kernel rounds a memory limit down to whole pages.
-    if file == "memory.max" and now.isdecimal() and 0 <= int(wanted) - int(now) < LARGEST_PAGE:
+    if (
+        file.startswith("memory.")
+        and now.isdecimal()
+        and 0 <= int(wanted) - int(now) < LARGEST_PAGE
+    ):
         return None
     return None if now == wanted else f"its {file} is {now}, not {wanted}"
 
@@ -100,16 +120,19 @@ class Cpuset(Effect):
         host, cgroup, unit = scene.host, claim.cgroup or "", claim.unit
         claim = claim._replace(settings=_wanted(scene, claim))
         if scene.ownership(claim).cgroup:
-            return claim
+            brought = record_of(claim, Origin).origin_limits
+            return claim._replace(settings={**brought, **_under(brought, claim.settings)})
         earlier = record_of(claim.replaces, SettingsBefore)
         untouched = [file for file in claim.settings if file not in earlier.settings]
         before = cgroupfs.current(host, cgroup, unit, untouched)
-        if CPUS in before and cgroup in shared_lists.leftovers(host.tree, scene.saved):
+        if CPUS in before and cgroup in held_lists.held_lists(host.tree, scene.saved):
             before[CPUS] = ""
         drop_ins = list(earlier.drop_ins)
         if host.systemd and unit:
             drop_ins += host.systemd.drop_ins(unit, cgroupfs.through_systemd(unit, before))
         before |= {file: was for file, was in earlier.settings.items() if file in claim.settings}
+        claim = claim._replace(settings=_under(before, claim.settings))
+        before = {file: before[file] for file in claim.settings}
         return with_record(claim, SettingsBefore(before, tuple(drop_ins)))
 
     def apply(self, scene: Scene, claim: Claim) -> Claim:
@@ -119,7 +142,7 @@ class Cpuset(Effect):
             cgroupfs.configure(scene.host, claim.cgroup or "", claim.unit, claim.settings)
         return claim
 
-    def drift(self, scene: Scene, claim: Claim) -> list[str]:
+    def drift(self, scene: Sight, claim: Claim) -> list[str]:
         found = (
             _list_drift(scene, claim, file, IdSet.parse(value))
             if file in (CPUS, MEMS)
@@ -136,14 +159,14 @@ class Cpuset(Effect):
         record, kept = record_of(claim, SettingsBefore), successor.settings if successor else {}
         before = {f: record.settings.get(f, "") for f in claim.settings if f not in kept}
         managed = cgroupfs.through_systemd(unit, before)
-        pool = scene.machine.cpus - cpus_in_force(claims_after(scene, claim, successor))
+        pool = held_lists.pool_of(scene, cgroup, claims_after(scene, claim, successor))
         with suppress(NoSuchUnit):
             if cgroups.id_of(cgroup, host.tree):
                 # A populated cpuset cannot be emptied, so it is first opened up by explicit lists.
                 wide = {MEMS: str(scene.machine.memory_nodes), CPUS: str(pool)}
                 opened = {file: ids for file, ids in wide.items() if before.get(file) == ""}
                 if CPUS in opened:
-                    shared_lists.leave_behind(scene, cgroup, pool)
+                    held_lists.leave_behind(scene, cgroup, pool)
                 cgroupfs.configure(host, cgroup, unit, opened)
                 cgroupfs.configure(host, cgroup, unit, before)
             elif host.systemd and unit and managed and not unit.endswith(".scope"):

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from numapin.enforce import pci
-from numapin.enforce.effect import Effect, Scene, record_of, with_record
-from numapin.host import neighbours
+from numapin.enforce.effect import Effect, Scene, Sight, record_of, with_record
+from numapin.host import device_use
 from numapin.host.links import link_of
 from numapin.host.seam import Host, Link, VfState
 from numapin.host.sysfs import PCI, netdevs_of
@@ -137,11 +137,11 @@ def _in_use(scene: Scene, grants: list[DeviceGrant], addresses_count: bool) -> s
     scene.look_again()
     present = [d for grant in grants if (d := scene.machine.by_address.get(grant.pci_address))]
     trusted = () if addresses_count else [grant.pci_address for grant in grants]
-    uses = neighbours.devices_in_use(scene.host, present, trusted)
+    uses = device_use.devices_in_use(scene.host, present, trusted)
     return {address for holding in uses for address in holding.devices}
 
 
-def _setups(scene: Scene, claim: Claim) -> Iterator[tuple[DeviceGrant, DeviceSetup]]:
+def _setups(scene: Sight, claim: Claim) -> Iterator[tuple[DeviceGrant, DeviceSetup]]:
     """Of the devices that are still there. The hardware's own change is no drift."""
     setups = record_of(claim, DeviceRecords).device_setups
     for grant in claim.placement.devices:
@@ -166,7 +166,7 @@ def _restore(scene: Scene, claim: Claim, kept: Collection[str], running: bool) -
             address
             for address in (grant.pci_address for grant in grants)
             if before[address].up is not None
-            and pci.driver_of(host.tree, address) not in (None, *neighbours.WITHOUT_NETDEV)
+            and pci.driver_of(host.tree, address) not in (None, *device_use.WITHOUT_NETDEV)
         ]
         host.wait_until(
             lambda: all(netdevs_of(host.tree, one) for one in with_interface), NAMESPACE_SECONDS
@@ -187,7 +187,7 @@ def _restore(scene: Scene, claim: Claim, kept: Collection[str], running: bool) -
 class Devices(Effect):
     record = DeviceRecords
 
-    def concerns(self, scene: Scene, claim: Claim) -> bool:
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
         return bool(claim.cgroup and claim.placement.devices) and scene.ownership(claim).devices
 
     def capture(self, scene: Scene, claim: Claim) -> Claim:
@@ -220,7 +220,7 @@ class Devices(Effect):
                 scene.look_again()
         return claim
 
-    def drift(self, scene: Scene, claim: Claim) -> list[str]:
+    def drift(self, scene: Sight, claim: Claim) -> list[str]:
         return [text for pair in _setups(scene, claim) for text in _differences(scene.host, *pair)]
 
     def restore(self, scene: Scene, claim: Claim, successor: Claim | None) -> None:

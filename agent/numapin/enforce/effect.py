@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from numapin.host import cgroups
+from numapin.host.pins import Pin
 from numapin.host.seam import Host
 from numapin.ledger.folders import Folders
 from numapin.ledger.records import plain, typed
@@ -21,6 +22,7 @@ class Ownership(NamedTuple):
     """Which parts of a workload's set-up are numapin's. Its kind says; the rest is its owner's."""
 
     cgroup: bool = False  # we make it, and remove it
+    cpuset: bool = True  # without this, it is only recorded, and nothing moves for it
     memory_nodes: bool = True
     limits: bool = True  # its quota, weight and memory limits
     devices: bool = True
@@ -29,24 +31,35 @@ class Ownership(NamedTuple):
     namespace: bool = False  # its interfaces may be moved into a network namespace of its own
 
 
-class Scene(Protocol):
-    """One turn at the ledger's lock, as effects see it."""
+class Sight(Protocol):
+    """What it takes to look for drift, which needs no lock."""
 
     host: Host
     config: Config
     folders: Folders
-    ledger: Ledger
     saved: Saved
 
     @property
-    def planner(self) -> Planner: ...
-    @property
     def machine(self) -> Machine: ...
+
+    def ownership(self, claim: Claim) -> Ownership: ...
+
+
+class Scene(Sight, Protocol):
+    """One turn at the ledger's lock, as effects see it."""
+
+    ledger: Ledger
+
+    @property
+    def planner(self) -> Planner: ...
+
+    @property
+    def pins(self) -> Sequence[Pin]:
+        """The neighbours'."""
 
     def look_again(self) -> None:
         """Has the machine read anew, after a change to its devices."""
 
-    def ownership(self, claim: Claim) -> Ownership: ...
     def is_running(self, claim: Claim) -> bool: ...
 
     def cgroup_now(self, claim: Claim) -> str | None:
@@ -65,7 +78,7 @@ class Effect:
     changes_cpusets = False
     shows_in_cgroup = False  # so that its drift is looked for at each event on the cgroup
 
-    def concerns(self, scene: Scene, claim: Claim) -> bool:
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
         return claim.cgroup is not None
 
     def capture(self, scene: Scene, claim: Claim) -> Claim:
@@ -78,7 +91,7 @@ class Effect:
     def apply(self, scene: Scene, claim: Claim) -> Claim:
         raise NotImplementedError
 
-    def drift(self, scene: Scene, claim: Claim) -> list[str]:
+    def drift(self, scene: Sight, claim: Claim) -> list[str]:
         """How the host differs from the claim. It is also how `apply` is read back."""
         return []
 

@@ -6,32 +6,38 @@ from itertools import groupby
 
 from numapin.enforce.cpuset import Cpuset
 from numapin.enforce.devices import Devices
-from numapin.enforce.effect import Effect, HostWideEffect, Scene
+from numapin.enforce.effect import Effect, HostWideEffect, Scene, Sight
 from numapin.enforce.environment import EnvironmentFile
+from numapin.enforce.fence import Fence
 from numapin.enforce.hugepages import HugepagePools
 from numapin.enforce.interrupts import Interrupts
 from numapin.enforce.irqbalance import Irqbalance
+from numapin.enforce.kernel_threads import KernelThreads
 from numapin.enforce.label import Label
-from numapin.enforce.partition import Partition
 from numapin.enforce.pod_quota import PodQuota
+from numapin.enforce.queues import Queues
 from numapin.enforce.scope import Scope
 from numapin.enforce.shared_lists import SharedLists
 from numapin.enforce.thread_masks import pinning_kept
+from numapin.enforce.whereabouts import Return
 from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot
 
 EFFECTS: tuple[Effect, ...] = (
     HugepagePools(),
+    Return(),
     Scope(),
     Cpuset(),
     # Restored before the cpuset, whose end may make systemd turn the controller off. Linux 6.12
     # can then leave the threads of a cgroup with the mask that its list last gave them.
     SharedLists(),
-    Partition(),
+    Fence(),
     PodQuota(),
     Devices(),
     Irqbalance(),
     Interrupts(),
+    Queues(),
+    KernelThreads(),
     EnvironmentFile(),
     Label(),
 )
@@ -43,7 +49,7 @@ FOLLOWING = [effect for effect in HOST_WIDE if not effect.changes_cpusets]
 RESTORING = (*(effect for effect in reversed(EFFECTS) if effect not in FOLLOWING), *FOLLOWING)
 
 
-def concerning(scene: Scene, claim: Claim, among: Iterable[Effect] = EFFECTS) -> list[Effect]:
+def concerning(scene: Sight, claim: Claim, among: Iterable[Effect] = EFFECTS) -> list[Effect]:
     return [effect for effect in among if effect.concerns(scene, claim)]
 
 
@@ -73,7 +79,7 @@ def apply(scene: Scene, claim: Claim, among: Iterable[Effect] = EFFECTS) -> Clai
     return claim
 
 
-def drift(scene: Scene, claim: Claim, among: Iterable[Effect] = EFFECTS) -> list[str]:
+def drift(scene: Sight, claim: Claim, among: Iterable[Effect] = EFFECTS) -> list[str]:
     return [text for one in concerning(scene, claim, among) for text in one.drift(scene, claim)]
 
 
@@ -94,10 +100,10 @@ def end_run(scene: Scene, claim: Claim) -> Claim:
     return claim
 
 
-def converge(scene: Scene) -> list[str]:
+def converge(scene: Scene, among: Iterable[HostWideEffect] = HOST_WIDE) -> list[str]:
     """Brings all that claims share in line with the ledger. Returns the drift that this mended."""
     claims, mended = scene.ledger.heavy_claims(), []
-    for effect in HOST_WIDE:
+    for effect in among:
         with pinning_kept(scene, None) if effect.changes_cpusets else nullcontext():
             mended += effect.converge(scene, claims)
     return mended

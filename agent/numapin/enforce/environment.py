@@ -1,6 +1,6 @@
 """The variables that tell a workload its grant, and the file from which a unit reads them."""
 
-from numapin.enforce.effect import Effect, Scene, claims_after
+from numapin.enforce.effect import Effect, Scene, Sight, claims_after
 from numapin.integrations.dpdk.arguments import dpdk_arguments
 from numapin.integrations.systemd.generator import environment_file
 from numapin.ledger.files import read_file, remove_file, write_whole
@@ -28,12 +28,12 @@ def as_it_runs(scene: Scene, claim: Claim) -> Placement:
     return claim.placement.without(cpus_in_force(claims_after(scene, claim, claim)))
 
 
-def _path(scene: Scene, claim: Claim) -> str:
+def _path(scene: Sight, claim: Claim) -> str:
     return f"{scene.folders.run_dir}/env/{claim.request.unit}.env"
 
 
 class EnvironmentFile(Effect):
-    def concerns(self, scene: Scene, claim: Claim) -> bool:
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
         return bool(claim.cgroup and claim.request.unit)
 
     def apply(self, scene: Scene, claim: Claim) -> Claim:
@@ -41,7 +41,7 @@ class EnvironmentFile(Effect):
         write_whole(_path(scene, claim), environment_file(variables))
         return claim
 
-    def drift(self, scene: Scene, claim: Claim) -> list[str]:
+    def drift(self, scene: Sight, claim: Claim) -> list[str]:
         return [] if read_file(path := _path(scene, claim)) else [f"{path} is missing"]
 
     def restore(self, scene: Scene, claim: Claim, successor: Claim | None) -> None:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numapin.enforce.effect import HostWideEffect, Scene, claims_after
-from numapin.host.neighbours import hugepages_taken
+from numapin.enforce.effect import HostWideEffect, Scene, Sight, claims_after
+from numapin.host.memory_use import hugepages_taken
 from numapin.host.sysfs import NODES
 from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot
@@ -83,7 +83,7 @@ def _named(pool: PoolId, count: int) -> str:
 
 
 class HugepagePools(HostWideEffect):
-    def concerns(self, scene: Scene, claim: Claim) -> bool:
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
         has_them_now = claim.cgroup is not None or scene.ownership(claim).pages_while_idle
         return bool(claim.placement.hugepages) and has_them_now
 

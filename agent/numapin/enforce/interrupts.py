@@ -1,41 +1,31 @@
 """Steers interrupts off exclusive CPUs, and a granted device's own onto its node."""
 
+import errno
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
-from numapin.enforce import shared_lists
-from numapin.enforce.effect import HostWideEffect, Scene
-from numapin.host import irqs, neighbours
-from numapin.host.seam import Host
+from numapin.enforce.effect import HostWideEffect, Scene, Sight, claims_after
+from numapin.enforce.steering import Goal, SavedMasks, goal_for, steering
+from numapin.host import irqs
 from numapin.host.tree import Tree
-from numapin.integrations.kubernetes import kubelet
 from numapin.ledger.saved import Saved
-from numapin.model.claim import Claim, cpus_in_force, exclusive_cpus
+from numapin.model.claim import Claim, exclusive_cpus
 from numapin.model.errors import WriteFailed
 from numapin.model.idset import EMPTY, IdSet
 
-SECTION, UNMOVABLE, SEEN = "irqs", "unmovable", "seen"
+SECTION, UNMOVABLE, HOMES = "irqs", "unmovable", "irq homes"
 DEFAULT = "default"
 # Masks that are steered like an interrupt's: the one that new interrupts get, and unbound work's.
 MASKS = {DEFAULT: "proc/irq/default_smp_affinity", "workqueues": f"{irqs.WORKQUEUES}/cpumask"}
+MANAGED = (errno.EPERM, errno.EIO, errno.EACCES)  # by the kernel, which alone moves such a one
 
 
-class Steered(NamedTuple):
-    original: IdSet
-    ours: tuple[IdSet, ...]  # each mask that we may have left there
-
-
-class Goal(NamedTuple):
-    exclusive: IdSet  # no interrupt should fire here
-    housekeeping: IdSet  # where those go that have nowhere else
-    owned: Mapping[int, IdSet]  # where the interrupts of granted devices belong
-
-    def mask_for(self, key: str, original: IdSet) -> IdSet:
-        if key not in MASKS and (own := self.owned.get(int(key))):
-            return original if original <= own else own
-        if not original & self.exclusive:
-            return original
-        return original - self.exclusive if original & self.housekeeping else self.housekeeping
+class Outcome(NamedTuple):
+    drift: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 def unmovable_irqs(saved: Saved) -> list[int]:
@@ -43,118 +33,171 @@ def unmovable_irqs(saved: Saved) -> list[int]:
     return list(saved.get(UNMOVABLE).get("irqs", ()))
 
 
-def steering(claims: Sequence[Claim]) -> list[Claim]:
-    return [claim for claim in claims if claim.in_force and claim.steers_irqs]
-
-
-def _goal(scene: Scene, claims: Sequence[Claim]) -> Goal:
-    tree, machine, inventory = scene.host.tree, scene.machine, scene.planner.inventory
-    if not steering(claims):
-        return Goal(EMPTY, machine.cpus, {})
-    ours = [claim.cgroup for claim in claims if claim.cgroup]
-    pinned = neighbours.pinned_cpus(tree, machine, ours, shared_lists.leftovers(tree, scene.saved))
-    theirs = IdSet.union(
-        one.cpus for one in (*pinned, *kubelet.static_cpus(tree)) if not one.sharable
-    )
-    unheld = machine.cpus - cpus_in_force(claims)
-    housekeeping = (unheld - inventory.tuned - theirs) or (unheld & inventory.reserved) or unheld
-    owned: dict[int, IdSet] = {}
+def _owned(tree: Tree, goal: Goal, claims: Sequence[Claim]) -> dict[str, IdSet]:
+    """Where the interrupts of granted devices belong."""
+    machine, owned = goal.machine, dict[str, IdSet]()
     for claim in steering(claims):
         for grant in claim.placement.devices:
             device = machine.by_address.get(grant.pci_address)
             if device and (home := machine.home_of(device)) is not None:
                 local = machine.node(home).cpus
-                if cpus := (local & housekeeping) or (local & exclusive_cpus([claim])):
-                    owned |= dict.fromkeys(irqs.of_device(grant.pci_address, tree), cpus)
-    return Goal(exclusive_cpus(steering(claims)), housekeeping, owned)
+                if cpus := (local & goal.housekeeping) or (local & exclusive_cpus([claim])):
+                    owned |= dict.fromkeys(map(str, irqs.of_device(grant.pci_address, tree)), cpus)
+    return owned
 
 
 def _read(tree: Tree, key: str) -> IdSet | None:
     return irqs.default_mask(MASKS[key], tree) if key in MASKS else irqs.affinity_of(int(key), tree)
 
 
-def _write(host: Host, key: str, cpus: IdSet) -> None:
-    if key in MASKS:
-        host.write(MASKS[key], cpus.to_hex())
-    else:
-        host.write(f"proc/irq/{key}/smp_affinity_list", cpus)
-
-
-def _load(saved: Saved) -> tuple[dict[str, Steered], list[str] | None]:
-    """The masks that we changed, and which interrupts there were at the time."""
-    section = saved.get(SECTION)
-    seen = section.pop(SEEN, None)
-    lists = {key: tuple(map(IdSet.parse, texts)) for key, texts in section.items()}
-    return {key: Steered(masks[0], masks[1:]) for key, masks in lists.items()}, seen
-
-
-def _save(saved: Saved, steered: Mapping[str, Steered], seen: list[str]) -> None:
-    section = {key: [str(one.original), *map(str, one.ours)] for key, one in steered.items()}
-    saved.put(SECTION, section | {SEEN: seen} if section else {})
-
-
-def _original(key: str, current: IdSet, earlier: Mapping[str, Steered], is_new: bool) -> IdSet:
+def _original(key: str, current: IdSet, saved: SavedMasks) -> IdSet:
     """An interrupt is born with our default mask, and again whenever its driver binds anew."""
-    own, default = earlier.get(key), earlier.get(DEFAULT)
-    has_our_default = key not in MASKS and default is not None and current in default.ours
-    if own and (current in own.ours or has_our_default):
-        return own.original
-    return default.original if default and has_our_default and is_new else current
+    if key in MASKS or not saved.is_ours(DEFAULT, current):
+        return saved.original(key, current)
+    if key in saved.earlier:
+        return saved.earlier[key].original
+    is_new = saved.seen is not None and key not in saved.seen
+    return saved.earlier[DEFAULT].original if is_new else current
+
+
+class _Round:
+    """One pass over every interrupt.
+
+    Within its mask an interrupt fires on one CPU, its home. Once that is out of the mask, x86
+    picks another by its free vectors, on any node. So we pick, and later send it home again.
+    """
+
+    def __init__(self, scene: Scene, claims: Sequence[Claim], saved: SavedMasks) -> None:
+        self.scene, self.tree, self.saved = scene, scene.host.tree, saved
+        self.goal = goal_for(scene, claims, steering(claims))
+        self.owned = _owned(self.tree, self.goal, claims)
+        keys = (*MASKS, *map(str, irqs.numbers(self.tree)))
+        self.current = {key: mask for key in keys if (mask := _read(self.tree, key))}
+        self.homes = {
+            key: IdSet.parse(cpus)
+            for key, cpus in scene.saved.get(HOMES).items()
+            if key in self.current and saved.is_ours(key, self.current[key])
+        }
+        self.off_node: list[str] = []
+        self.not_home: list[str] = []
+
+    @cached_property
+    def fires_on(self) -> dict[str, IdSet]:
+        numbered = (key for key in self.current if key not in MASKS)
+        return {key: irqs.effective(int(key), self.tree) for key in numbered}
+
+    @cached_property
+    def queues(self) -> dict[str, list[str]]:
+        """For each interrupt, all those of its device."""
+        devices = self.goal.machine.devices
+        groups = ([str(n) for n in irqs.of_device(d.pci_address, self.tree)] for d in devices)
+        return {key: group for group in groups for key in group}
+
+    def _load(self, keys: Sequence[str]) -> Counter[int]:
+        return Counter(cpu for key in keys for cpu in self.fires_on.get(key, EMPTY))
+
+    def _new_home(self, key: str, original: IdSet, home: IdSet) -> IdSet:
+        """On its node, and as far as can be on a CPU with no other queue of its device."""
+        goal, current = self.goal, self.current[key]
+        if not (beside := goal.beside(home)):
+            self.off_node.append(key)
+        allowed = beside or goal.housekeeping
+        allowed = (allowed & original) or allowed
+        if len(current) == 1 and current <= allowed:
+            return current
+        own, all_ = self._load(self.queues.get(key, ())), self._load(list(self.fires_on))
+        self.fires_on[key] = IdSet.of([min(allowed, key=lambda cpu: (own[cpu], all_[cpu]))])
+        return self.fires_on[key]
+
+    def _wanted(self, key: str, original: IdSet) -> IdSet:
+        own = self.owned.get(key)
+        plain = self.goal.mask_for(original) if own is None else own
+        if own is not None and original <= own:
+            plain = original
+        if key in MASKS or (plain == original and key not in self.homes):
+            return plain
+        home = self.homes.get(key) or self.fires_on[key] & original
+        if len(home) != 1 or home <= plain:
+            return plain
+        self.homes[key] = home
+        return plain if own else self._new_home(key, original, home)
+
+    def _write(self, key: str, cpus: IdSet) -> None:
+        host, file = self.scene.host, f"proc/irq/{key}/smp_affinity_list"
+        if key in MASKS:
+            host.write(MASKS[key], cpus.to_hex())
+            return
+        if (home := self.homes.get(key, cpus)) != cpus and home <= cpus:
+            with suppress(WriteFailed):  # its CPU is offline, or out of vectors
+                host.write(file, home)
+        host.write(file, cpus)
+
+    def _save_homes(self, homes: Mapping[str, IdSet]) -> None:
+        self.scene.saved.put(HOMES, {key: str(home) for key, home in homes.items()})
+
+    def _warnings(self, refused: Mapping[str, WriteFailed]) -> list[str]:
+        failed: dict[str, list[str]] = {}
+        for key, error in refused.items():
+            if error.errno == errno.ENOSPC:
+                failed.setdefault("could not be moved, as no vector is free", []).append(key)
+            elif error.errno not in (*MANAGED, errno.ENOENT):
+                failed.setdefault("could not be moved", []).append(key)
+        moved = [key for key in self.off_node if key not in refused]
+        failed["left their node, which has no CPU to spare"] = moved
+        failed["have their masks back, but fire on other CPUs than before"] = self.not_home
+        return [f"these IRQs {what}: {', '.join(keys)}" for what, keys in failed.items() if keys]
+
+    def run(self) -> Outcome:
+        current, saved = self.current, self.saved
+        originals = {key: _original(key, mask, saved) for key, mask in current.items()}
+        wanted = {key: self._wanted(key, original) for key, original in originals.items()}
+        drifted = saved.drifted(current, wanted)
+        self._save_homes(self.homes)
+        refused = saved.bring(current, originals, wanted, self._write)
+        now = wanted | {key: current[key] for key in refused}
+        # Without interrupt remapping a move waits for the interrupt, and the next write ends it.
+        self.not_home = [
+            key
+            for key, home in self.homes.items()
+            if home <= now[key] != home and irqs.effective(int(key), self.tree) != home
+        ]
+        self._save_homes({key: home for key, home in self.homes.items() if not home <= now[key]})
+        managed = (key for key, e in refused.items() if e.errno in MANAGED and key not in MASKS)
+        found = (irqs.read_irq(int(key), self.tree) for key in managed)
+        stuck = [irq.number for irq in found if irq and irq.effective & self.goal.exclusive]
+        self.scene.saved.put(UNMOVABLE, {"irqs": stuck} if stuck else {})
+        mended = sorted(key for key in drifted if key not in refused)
+        drift = [f"these masks of interrupts had changed: {', '.join(mended)}"] if mended else []
+        return Outcome(drift, self._warnings(refused))
+
+
+def _steer(scene: Scene, claims: Sequence[Claim]) -> Outcome:
+    saved = SavedMasks(scene.saved, SECTION)
+    if steering(claims) or saved.earlier:
+        return _Round(scene, claims, saved).run()
+    scene.saved.put(UNMOVABLE, {})
+    return Outcome()
 
 
 class Interrupts(HostWideEffect):
-    def concerns(self, scene: Scene, claim: Claim) -> bool:
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
         return claim.steers_irqs
 
     def capture(self, scene: Scene, claim: Claim) -> Claim:
         has_any = claim.placement.exclusive or bool(claim.placement.devices)
-        return claim._replace(steers_irqs=scene.config.steer_irqs and has_any)
-
-    def apply(self, scene: Scene, claim: Claim) -> Claim:
-        super().apply(scene, claim)
-        stuck = (irqs.read_irq(number, scene.host.tree) for number in unmovable_irqs(scene.saved))
-        own = (irq.number for irq in stuck if irq and irq.effective & claim.placement.cpus)
-        return claim._replace(unmovable_irqs=tuple(own))
+        may_move = scene.config.steer_irqs and scene.ownership(claim).cpuset
+        return claim._replace(steers_irqs=may_move and has_any)
 
     def converge(self, scene: Scene, claims: Sequence[Claim]) -> list[str]:
-        host, (earlier, seen) = scene.host, _load(scene.saved)
-        if not steering(claims) and not earlier:
-            scene.saved.put(UNMOVABLE, {})
-            return []
-        goal, keys = _goal(scene, claims), [*MASKS, *map(str, irqs.numbers(host.tree))]
-        appeared = set(keys).difference(keys if seen is None else seen)
-        steered, changes, drifted = dict[str, Steered](), dict[str, IdSet](), set[str]()
-        for key in keys:
-            if not (current := _read(host.tree, key)):
-                continue
-            original = _original(key, current, earlier, key in appeared)
-            if (wanted := goal.mask_for(key, original)) != current:
-                changes[key] = wanted
-                if key in earlier and original == current and current not in earlier[key].ours:
-                    drifted.add(key)
-            steered[key] = Steered(original, tuple(dict.fromkeys((wanted, current))))
+        return list(_steer(scene, claims).drift)
 
-        def changed_by_us() -> dict[str, Steered]:
-            return {key: one for key, one in steered.items() if set(one.ours) != {one.original}}
+    def apply(self, scene: Scene, claim: Claim) -> Claim:
+        warnings = _steer(scene, claims_after(scene, claim, claim)).warnings
+        stuck = (irqs.read_irq(number, scene.host.tree) for number in unmovable_irqs(scene.saved))
+        own = (irq.number for irq in stuck if irq and irq.effective & claim.placement.cpus)
+        return claim.warned(*warnings)._replace(unmovable_irqs=tuple(own))
 
-        if changes:
-            _save(scene.saved, changed_by_us(), keys)
-        stuck = []
-        for key, wanted in changes.items():
-            try:
-                _write(host, key, wanted)
-                left = wanted
-            except WriteFailed:  # the kernel manages it, or it has gone
-                left = steered[key].ours[-1]
-                drifted.discard(key)
-                irq = None if key in MASKS else irqs.read_irq(int(key), host.tree)
-                if irq and irq.effective & goal.exclusive:
-                    stuck.append(irq.number)
-            steered[key] = steered[key]._replace(ours=(left,))
-        _save(scene.saved, changed_by_us(), keys)
-        scene.saved.put(UNMOVABLE, {"irqs": stuck} if stuck else {})
-        return (
-            [f"these masks of interrupts had changed: {', '.join(sorted(drifted))}"]
-            if drifted
-            else []
-        )
+    def restore(self, scene: Scene, claim: Claim, successor: Claim | None) -> None:
+        if not (successor and successor.in_force):
+            for warning in _steer(scene, claims_after(scene, claim, successor)).warnings:
+                scene.warn(claim, warning)

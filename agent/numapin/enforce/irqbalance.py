@@ -1,12 +1,13 @@
 """Bans irqbalance from exclusive CPUs, and from the interrupts of granted devices."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import NamedTuple
 
-from numapin.enforce.effect import HostWideEffect, Scene
-from numapin.enforce.interrupts import steering
+from numapin.enforce.effect import HostWideEffect, Scene, Sight
+from numapin.enforce.steering import steering
 from numapin.host import irqs
 from numapin.host.seam import Host
 from numapin.model.claim import Claim, exclusive_cpus
@@ -14,6 +15,8 @@ from numapin.model.errors import BadInput
 from numapin.model.idset import EMPTY, IdSet
 
 SECTION, SOCKETS = "irqbalance", "run/irqbalance"
+LONGEST_COMMAND = 499  # up to version 1.9.4 it reads no more, and would ban half a number
+BAN_CPUS, BAN_IRQS = "settings cpus ", "settings ban irqs "
 
 
 class Bans(NamedTuple):
@@ -57,15 +60,43 @@ def _read_bans(host: Host, path: str) -> Bans:
     return Bans(IdSet.parse_hex(banned[1]) if banned else EMPTY, numbers)
 
 
-def _ban(host: Host, path: str, theirs: Bans, ours: Bans) -> None:
-    host.ask_irqbalance(path, f"settings cpus {(theirs.cpus | ours.cpus) or 'NULL'}")
+def _fitting(theirs: Bans, wanted: Bans) -> Bans:
+    """As much as fits into a command beside the operator's own."""
+    numbers = [number for number in wanted.irqs if number not in theirs.irqs]
+    room = LONGEST_COMMAND - len(BAN_IRQS) - len(" ".join(map(str, theirs.irqs)))
+    lengths = accumulate(len(f" {number}") for number in numbers)
+    fits = len(f"{BAN_CPUS}{theirs.cpus | wanted.cpus}") <= LONGEST_COMMAND
+    kept = (number for number, length in zip(numbers, lengths, strict=True) if length <= room)
+    return Bans(wanted.cpus if fits else EMPTY, tuple(kept))
+
+
+def _ban(host: Host, path: str, theirs: Bans, wanted: Bans) -> None:
+    ours = _fitting(theirs, wanted)
     numbers = " ".join(map(str, theirs.irqs + ours.irqs))
-    host.ask_irqbalance(path, f"settings ban irqs {numbers or 'NONE'}")
+    for command in (
+        f"{BAN_CPUS}{(theirs.cpus | ours.cpus) or 'NULL'}",
+        BAN_IRQS + (numbers or "NONE"),
+    ):
+        if len(command) <= LONGEST_COMMAND:  # or the operator's own ban would be cut short
+            host.ask_irqbalance(path, command)
+
+
+def _left_out(told: Told) -> Iterator[str]:
+    wanted = told.ours or Bans()
+    banned = _fitting(told.operators, wanted)
+    if cpus := wanted.cpus - banned.cpus:
+        yield f"irqbalance takes no list this long: add {cpus} to IRQBALANCE_BANNED_CPULIST"
+    if numbers := IdSet.of(wanted.irqs) - IdSet.of(banned.irqs + told.operators.irqs):
+        yield f"irqbalance takes no list this long, so it may move {numbers.named('IRQ')}"
 
 
 class Irqbalance(HostWideEffect):
-    def concerns(self, scene: Scene, claim: Claim) -> bool:
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
         return claim.steers_irqs
+
+    def apply(self, scene: Scene, claim: Claim) -> Claim:
+        super().apply(scene, claim)
+        return claim.warned(*(text for told in _load(scene).values() for text in _left_out(told)))
 
     def converge(self, scene: Scene, claims: Sequence[Claim]) -> list[str]:
         host = scene.host

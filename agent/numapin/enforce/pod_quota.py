@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from numapin.enforce import cgroupfs
-from numapin.enforce.effect import Effect, Scene, claims_after, record_of, with_record
+from numapin.enforce.effect import Effect, Scene, Sight, claims_after, record_of, with_record
 from numapin.host import cgroups
 from numapin.host.units import unit_of
 from numapin.model.claim import Claim
@@ -21,7 +21,7 @@ def _pod(claim: Claim) -> str:
     return (claim.keep or "").removeprefix(f"/{cgroups.ROOT}")
 
 
-def _quota(scene: Scene, claim: Claim) -> str:
+def _quota(scene: Sight, claim: Claim) -> str:
     quota = cgroups.read(_pod(claim), QUOTA, scene.host.tree) or ""
     return "" if quota.startswith("max") else quota
 
@@ -36,7 +36,7 @@ def _set(scene: Scene, claim: Claim, quota: str) -> None:
 class PodQuota(Effect):
     record = QuotaBefore
 
-    def concerns(self, scene: Scene, claim: Claim) -> bool:
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
         return bool(claim.cgroup) and claim.placement.exclusive and scene.ownership(claim).pod_quota
 
     def _siblings(self, scene: Scene, claim: Claim) -> list[Claim]:
@@ -57,7 +57,7 @@ class PodQuota(Effect):
             _set(scene, claim, "")
         return claim
 
-    def drift(self, scene: Scene, claim: Claim) -> list[str]:
+    def drift(self, scene: Sight, claim: Claim) -> list[str]:
         return [f"its pod has the quota {quota}"] if (quota := _quota(scene, claim)) else []
 
     def restore(self, scene: Scene, claim: Claim, successor: Claim | None) -> None:

@@ -1,22 +1,25 @@
 """A cgroup of ours, for processes that have none to themselves."""
 
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from numapin.enforce import cgroupfs
-from numapin.enforce.effect import Effect, Scene, is_its_cgroup, record_of, with_record
-from numapin.host import cgroups
+from numapin.enforce.effect import Effect, Scene, Sight, is_its_cgroup, record_of, with_record
+from numapin.host import cgroups, limits
 from numapin.host.seam import Host
+from numapin.host.units import owning_unit
 from numapin.model.claim import SHARED_HOMES, Claim, own_slice
 from numapin.model.errors import HostCannot, Refused, WriteFailed
 from numapin.model.placement import Placement
+from numapin.model.request import NOTHING
 
 MAX_ROUNDS = 100  # of moving processes out of a cgroup in which they fork
 
 
 class Origin(NamedTuple):
     origin: str | None = None  # the cgroup that the processes came from
+    origin_limits: Mapping[str, str] = NOTHING  # which they take along
 
 
 def _home_for(host: Host, placement: Placement) -> str:
@@ -72,7 +75,7 @@ class Scope(Effect):
     record = Origin
     changes_cpusets = True
 
-    def concerns(self, scene: Scene, claim: Claim) -> bool:
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
         return claim.cgroup is not None and scene.ownership(claim).cgroup
 
     def capture(self, scene: Scene, claim: Claim) -> Claim:
@@ -83,7 +86,8 @@ class Scope(Effect):
         if cgroups.populated(cgroup, host.tree):
             raise Refused(f"{cgroup} is in use, under another ledger", "choose another name")
         unit = cgroup.rpartition("/")[2] if host.systemd else None
-        origin = Origin(cgroups.of_pid(claim.pids[0], host.tree))
+        came_from = cgroups.of_pid(claim.pids[0], host.tree)
+        origin = Origin(came_from, limits.in_force(host.tree, came_from or "/"))
         return with_record(claim._replace(cgroup=cgroup, unit=unit), origin)
 
     def apply(self, scene: Scene, claim: Claim) -> Claim:
@@ -93,7 +97,8 @@ class Scope(Effect):
         if host.systemd and claim.unit:
             # Its settings go along, which saves the cpuset effect a call.
             settings = cgroupfs.through_systemd(claim.unit, claim.settings)
-            host.systemd.start_around(pids, cgroup, settings)
+            owner = owning_unit(record_of(claim, Origin).origin or "/")
+            host.systemd.start_around(pids, cgroup, settings, owner)
         else:
             host.make_folder(cgroups.ROOT + cgroup)
             _move(host, pids, cgroup)

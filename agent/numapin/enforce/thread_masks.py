@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from numapin.enforce.effect import Scene
 from numapin.host import cgroups, procfs
-from numapin.host.tree import Tree
 from numapin.model.idset import IdSet
 
 SECTION = "thread masks"
@@ -20,21 +19,26 @@ class Pin(NamedTuple):
     cpus: IdSet
 
 
-def _started(tree: Tree, thread: int) -> int:
-    return stat.started if (stat := procfs.stat(thread, tree)) else -1
-
-
 def _pins(scene: Scene, changing: str | None) -> dict[int, Pin]:
-    """With those that were reset by a command that was killed before it could restore them."""
+    """With those that a partition has cut short, or that a killed command could not restore."""
     tree, saved, pins = scene.host.tree, scene.saved.get(SECTION), {}
+    kernels = set(procfs.kernel_threads(tree))  # kernel_threads.py has those
     for cgroup in cgroups.walk("/", tree, skip=(changing or "",)):
-        allowed = cgroups.effective(cgroup, "cpus", tree)
-        for thread in cgroups.members(cgroup, "cgroup.threads", tree):
-            if (mask := procfs.affinity(thread, tree)) and not allowed <= mask:
-                pins[thread] = Pin(_started(tree, thread), mask)
-            elif (lost := saved.get(str(thread))) and lost[0] == _started(tree, thread):
-                pins[thread] = Pin(lost[0], IdSet.parse(lost[1]))
+        threads = set(cgroups.members(cgroup, "cgroup.threads", tree)) - kernels
+        allowed = cgroups.effective(cgroup, "cpus", tree) if threads else IdSet()
+        for mask, alike in procfs.threads_by_mask(threads, tree).items():
+            is_reset = allowed <= mask
+            for thread in (one for one in alike if not is_reset or str(one) in saved):
+                started, own = procfs.started(thread, tree), saved.get(str(thread), (None, ""))
+                if own[0] == started and (is_reset or mask <= IdSet.parse(own[1])):
+                    pins[thread] = Pin(started, IdSet.parse(own[1]))
+                elif not is_reset:
+                    pins[thread] = Pin(started, mask)
     return pins
+
+
+def _save(scene: Scene, pins: dict[int, Pin]) -> None:
+    scene.saved.put(SECTION, {str(t): [pin.started, str(pin.cpus)] for t, pin in pins.items()})
 
 
 @contextmanager
@@ -44,11 +48,13 @@ def pinning_kept(scene: Scene, changing: str | None) -> Iterator[None]:
         yield
         return
     pins = _pins(scene, changing)
-    scene.saved.put(SECTION, {str(t): [pin.started, str(pin.cpus)] for t, pin in pins.items()})
+    _save(scene, pins)
     try:
         yield
     finally:
         for thread, pin in pins.items():
             if procfs.affinity(thread, host.tree) != pin.cpus:
                 host.set_affinity(thread, pin.cpus)
-        scene.saved.put(SECTION, {})
+        _save(
+            scene, {t: pin for t, pin in pins.items() if procfs.affinity(t, host.tree) != pin.cpus}
+        )

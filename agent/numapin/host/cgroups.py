@@ -87,3 +87,15 @@ def of_pid(pid: int, tree: Tree) -> str | None:
 def has_remote_partitions(tree: Tree) -> bool:
     """This file came in Linux 6.8, a release after remote partitions, and shows on the root."""
     return read("/", "cpuset.cpus.isolated", tree) is not None
+
+
+def beside(cgroup: str, tree: Tree) -> list[str]:
+    """Its siblings and those of its ancestors. Every other cgroup lies inside one of them."""
+    line = [*ancestors(cgroup), cgroup]
+    return [one for level in ("/", *line[:-1]) for one in children(level, tree) if one not in line]
+
+
+def sharing(cgroup: str, cpus: IdSet, tree: Tree) -> list[str]:
+    """Those beside it that may use some of these CPUs."""
+    others = (one for one in beside(cgroup, tree) if effective(one, "cpus", tree) & cpus)
+    return [one for one in others if read(one, "cgroup.type", tree) is not None]  # or it has gone

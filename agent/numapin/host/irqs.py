@@ -5,6 +5,7 @@ from typing import NamedTuple
 from numapin.host.tree import Tree
 from numapin.model.idset import IdSet
 
+NET = "sys/class/net"
 WORKQUEUES = "sys/devices/virtual/workqueue"
 
 
@@ -27,14 +28,18 @@ def affinity_of(number: int, tree: Tree) -> IdSet | None:
     return IdSet.parse_hex(mask) if mask else None
 
 
+def effective(number: int, tree: Tree) -> IdSet:
+    """Empty for one that is not in use."""
+    return IdSet.parse(tree.read(f"proc/irq/{number}/effective_affinity_list") or "")
+
+
 def read_irq(number: int, tree: Tree) -> Irq | None:
     """None for one that no driver has asked for."""
     allowed = affinity_of(number, tree)
     name = tree.read(f"sys/kernel/irq/{number}/actions")
     if allowed is None or name == "":
         return None
-    effective = IdSet.parse(tree.read(f"proc/irq/{number}/effective_affinity_list") or "")
-    return Irq(number, name or "", allowed, effective or allowed)
+    return Irq(number, name or "", allowed, effective(number, tree) or allowed)
 
 
 def numbers(tree: Tree) -> list[int]:
@@ -48,3 +53,17 @@ def read_irqs(tree: Tree) -> list[Irq]:
 def of_device(pci_address: str, tree: Tree) -> list[int]:
     names = tree.names(f"sys/bus/pci/devices/{pci_address}/msi_irqs")
     return sorted(int(name) for name in names if name.isdecimal())
+
+
+def queue_masks(tree: Tree) -> dict[str, IdSet]:
+    """By file: the RPS and XPS masks that are set, in the host's own network namespace."""
+    files = (
+        f"{NET}/{link}/queues/{queue}/{'rps' if queue.startswith('rx') else 'xps'}_cpus"
+        for link in tree.names(NET)
+        for queue in tree.names(f"{NET}/{link}/queues")
+    )
+    return {file: mask for file in files if (mask := IdSet.parse_hex(tree.read(file) or "0"))}
+
+
+def link_of_queue(file: str) -> str:
+    return file.split("/")[-4]

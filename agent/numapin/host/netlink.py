@@ -1,5 +1,7 @@
 """Link and VF state that sysfs does not have. sysfs enumerates; this only adds."""
 
+import os
+import re
 import socket
 import sys
 from collections.abc import Iterator, Sequence
@@ -8,10 +10,11 @@ from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 from numapin.host.seam import Link, VfState
+from numapin.host.tree import LIVE
 from numapin.model.errors import HostCannot
 from numapin.model.machine import Device, Machine
 
-IFF_UP = 1
+IFF_UP, CLONE_NEWNET = 1, 0x40000000
 VFS, SKIP_STATISTICS = 1, 8  # with statistics, the list overflows past 222 VFs
 
 
@@ -49,9 +52,42 @@ def read_links(route: Any) -> dict[str, Link]:
             mac=link.get_attr("IFLA_ADDRESS"),
             enslaved=bool(link.get_attr("IFLA_MASTER")) or link["index"] in lower,
             addresses=tuple(addresses.get(link["index"], ())),
+            has_xdp=link.get_nested("IFLA_XDP", "IFLA_XDP_PROG_ID") is not None,
         )
         for link in links
     }
+
+
+def _unescaped(mount_point: str) -> str:
+    return re.sub(r"\\(\d{3})", lambda octal: chr(int(octal[1], 8)), mount_point)
+
+
+def _other_namespaces() -> list[str]:
+    """A file for each: one that is mounted, or that of a process."""
+    mounts = (line.split() for line in (LIVE.read("proc/1/mountinfo") or "").splitlines())
+    files = {w[3]: f"/proc/1/root{_unescaped(w[4])}" for w in mounts if w[3].startswith("net:")}
+    for path in (f"proc/{name}/ns/net" for name in LIVE.names("proc") if name.isdecimal()):
+        if namespace := LIVE.target(path):
+            files.setdefault(namespace, f"/{path}")
+    files.pop(LIVE.target("proc/self/ns/net") or "", None)
+    return list(files.values())
+
+
+def _stacked_on_ours(found: dict[int, str]) -> None:
+    """Leaves the calling thread in another namespace. Ours knows nothing of such devices."""
+    import ctypes
+
+    for path in _other_namespaces():
+        # It may have ended since, and only root can enter it.
+        with suppress(OSError, HostCannot), open(path) as namespace:
+            if ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET):
+                continue
+            with route_socket() as route:
+                links = list(route.get_links())
+                ours = route.get_netnsid(pid=os.getpid())["nsid"]
+            for link in (one for one in links if one.get_attr("IFLA_LINK_NETNSID") == ours):
+                kind = link.get_nested("IFLA_LINKINFO", "IFLA_INFO_KIND")
+                found[link.get_attr("IFLA_LINK")] = f"{kind} {link.get_attr('IFLA_IFNAME')}"
 
 
 def _vf_list(route: Any, pf: Link, mask: int) -> list[Any]:
@@ -75,6 +111,14 @@ class Netlink:
     def links(self) -> dict[str, Link]:
         with route_socket() as route:
             return read_links(route)
+
+    def stacked_elsewhere(self) -> dict[int, str]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        found: dict[int, str] = {}
+        with ThreadPoolExecutor(1) as own_thread:
+            own_thread.submit(_stacked_on_ours, found).result()
+        return found
 
     def vfs(self, pf: Link) -> dict[int, VfState]:
         with route_socket() as route:

@@ -9,6 +9,9 @@ from numapin.model.idset import IdSet
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 KERNEL_THREAD = 0x00200000  # PF_KTHREAD
+IO_WORKER = 0x00000010  # PF_IO_WORKER
+FIXED_MASK = 0x04000000  # PF_NO_SETAFFINITY
+KTHREADD = 2
 LARGE_FILE_BYTES = 32 << 20
 
 # Resident bytes by kind ("anonymous", "file" or "huge"), then by node.
@@ -22,6 +25,7 @@ class Stat(NamedTuple):
     ticks: int
     last_cpu: int
     started: int  # in ticks since the boot
+    parent: int = 0
 
 
 class Mapping(NamedTuple):
@@ -44,7 +48,7 @@ def stat(thread: int, tree: Tree) -> Stat | None:
     try:
         ticks = int(fields[11]) + int(fields[12])
         name, flags = head.partition("(")[2], int(fields[6])
-        return Stat(name, fields[0], flags, ticks, int(fields[36]), int(fields[19]))
+        return Stat(name, fields[0], flags, ticks, int(fields[36]), int(fields[19]), int(fields[1]))
     except (IndexError, ValueError):
         return None
 
@@ -80,8 +84,38 @@ def affinity(thread: int, tree: Tree) -> IdSet:
         return IdSet()
 
 
+def threads_by_mask(threads: Iterable[int], tree: Tree) -> dict[IdSet, list[int]]:
+    """A host has thousands of threads and few masks, so each mask is converted only once."""
+    found: dict[frozenset[int], list[int]] = {}
+    for thread in threads:
+        try:
+            cpus = os.sched_getaffinity(thread) if tree is LIVE else affinity(thread, tree)
+        except OSError:
+            continue
+        found.setdefault(frozenset(cpus), []).append(thread)
+    return {IdSet.of(cpus): alike for cpus, alike in found.items() if cpus}
+
+
+def own_pid(tree: Tree) -> int:
+    """0 on any host but the one that this process runs on."""
+    return os.getpid() if tree is LIVE else 0
+
+
+def threads_of(pids: Iterable[int], tree: Tree) -> list[int]:
+    names = (name for pid in pids for name in tree.names(f"proc/{pid}/task"))
+    return [int(name) for name in names if name.isdecimal()]
+
+
+def kernel_threads(tree: Tree) -> list[int]:
+    """kthreadd and its children. Inside a PID namespace there are none."""
+    if not (own := stat(KTHREADD, tree)) or not own.flags & KERNEL_THREAD:
+        return []
+    children = tree.read(f"proc/{KTHREADD}/task/{KTHREADD}/children") or ""
+    return [KTHREADD, *(int(word) for word in children.split() if word.isdecimal())]
+
+
 def _mapping(line: str) -> Mapping:
-    start, policy, *words = line.split()
+    start, policy, *words = line.replace("prefer (many)", "prefer").split()
     values = dict(word.partition("=")[::2] for word in words)
     page = int(values.get("kernelpagesize_kB") or 4) * 1024
     nodes = {int(k[1:]): int(n) * page for k, n in values.items() if k[:1] == "N"}
@@ -122,3 +156,17 @@ def residency(found: Iterable[Mapping]) -> Residency:
         for node, size in mapping.bytes_by_node.items():
             total[mapping.kind][node] = total[mapping.kind].get(node, 0) + size
     return total
+
+
+def private_bytes(found: Iterable[Mapping]) -> dict[int, int]:
+    """By node: the anonymous memory, with a process's part of what it shares."""
+    total: dict[int, int] = {}
+    for mapping in (one for one in found if one.kind == "anonymous"):
+        for node, size in mapping.bytes_by_node.items():
+            total[node] = total.get(node, 0) + size // mapping.sharers
+    return total
+
+
+def started(thread: int, tree: Tree) -> int:
+    """With its id, this tells a thread from any later one. -1 once it has ended."""
+    return own.started if (own := stat(thread, tree)) and own.state != "Z" else -1

@@ -16,6 +16,9 @@ UNIT_PROPERTIES = {
     "cpu.max": "CPUQuotaPerSecUSec",
     "cpu.weight": "CPUWeight",
     "memory.max": "MemoryMax",
+    "memory.high": "MemoryHigh",
+    "memory.swap.max": "MemorySwapMax",
+    "pids.max": "TasksMax",
 }
 
 
@@ -26,6 +29,7 @@ class Link(NamedTuple):
     mac: str | None
     enslaved: bool  # to a bond or a bridge, or carrying a VLAN or another stacked device
     addresses: tuple[str, ...]  # without IPv6's link-local ones, which appear by themselves
+    has_xdp: bool = False
 
 
 class VfState(NamedTuple):
@@ -36,6 +40,9 @@ class VfState(NamedTuple):
 class Network(Protocol):
     def links(self) -> Mapping[str, Link]:
         """Those of the host's own namespace, by name."""
+
+    def stacked_elsewhere(self) -> Mapping[int, str]:
+        """By the index of one of those: a macvlan, or the like, of another namespace."""
 
     def vfs(self, pf: Link) -> Mapping[int, VfState]:
         """By VF index. The kernel may cut a long list short."""
@@ -53,6 +60,12 @@ class Units(Protocol):
     def cgroup_of(self, unit: str) -> str: ...
     def main_pid(self, service: str) -> int: ...
 
+    def files_of(self, unit: str) -> list[str]:
+        """Its file and its drop-ins, in the order in which they are read."""
+
+    def root_of(self, service: str) -> str:
+        """The RootDirectory= or RootImage= that all its commands start in, if any."""
+
     def is_running(self, service: str) -> bool:
         """Its start is complete."""
 
@@ -69,8 +82,13 @@ class Units(Protocol):
 
     def remove_drop_ins(self, unit: str, files: Iterable[str]) -> None: ...
 
-    def start_around(self, pids: Sequence[int], cgroup: str, settings: Mapping[str, str]) -> None:
-        """`cgroup` is a scope, or a slice that gets one inside it."""
+    def start_around(
+        self, pids: Sequence[int], cgroup: str, settings: Mapping[str, str], owner: str | None
+    ) -> None:
+        """`cgroup` is a scope, or a slice that gets one inside it.
+
+        The scope has the access rules of the unit `owner`, and stops when that would kill them.
+        """
 
     def stop(self, unit: str) -> None:
         """Only for what is empty."""

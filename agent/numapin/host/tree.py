@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from typing import Protocol, Self
+from typing import Protocol
 
 from numapin.model.errors import BadInput, quoted
 
@@ -113,7 +113,7 @@ class Archive:
 
         class Member(tarfile.TarInfo):
             @classmethod
-            def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+            def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "Member":
                 """tarfile reads a long name or a pax header whole, before it yields the member."""
                 member = super().frombuf(buf, encoding, errors)
                 if not 0 <= member.size <= (MAX_ARCHIVE_BYTES if member.isreg() else 1 << 16):

@@ -12,3 +12,10 @@ def unit_of(host: Host, cgroup: str) -> str | None:
         if in_slices and host.systemd.cgroup_of(unit) == cgroup:
             return unit
     return None
+
+
+def owning_unit(cgroup: str) -> str | None:
+    """The service or scope that this cgroup is, or lies in."""
+    unit = next((name for name in cgroup.split("/")[1:] if not name.endswith(".slice")), "")
+    is_unit = unit.endswith((".service", ".scope")) and unit != "init.scope"
+    return unit.removeprefix("_") if is_unit else None

@@ -48,7 +48,12 @@ def state_view(host: HostState) -> Json:
 
 
 def generation(host: HostState) -> int:
-    """A digest, not a count: it changes with the hardware and with other managers' pins too."""
+    """A digest, not a count: it changes with the hardware and with other managers' pins too.
+
+    Not with their ordinary memory, which never stays the same.
+    """
+    steady = (h for h in host.holdings if h.ours or all(g.page_bytes for g in h.memory))
+    host = host._replace(holdings=tuple(steady))
     digest = hashlib.sha256(json.dumps(state_view(host), sort_keys=True).encode())
     return int(digest.hexdigest()[:13], 16)
 

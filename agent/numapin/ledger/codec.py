@@ -26,7 +26,7 @@ class _Reader:
     def _fields(self, record: Any, data: Data, at: Place) -> Data:
         known = {}
         for key, value in data.items():
-            if key in record._fields and key not in ("pids", "unknown"):
+            if key in record._fields and key not in ("pids", "is_new", "unknown"):
                 known[key] = tuple(value) if isinstance(value, list) else value
             else:
                 self.unknown.append(((*at, key), value))
@@ -40,6 +40,8 @@ class _Reader:
         return request._replace(
             hugepages={int(size): amount for size, amount in request.hugepages.items()},
             containers=tuple(self._request(*one) for one in self._each(data, "containers", at)),
+            own_cpus=IdSet.parse(data.get("own_cpus", "")),
+            own_mems=IdSet.parse(data.get("own_mems", "")),
         )
 
     def _cell(self, data: Data, at: Place) -> Cell:
@@ -71,7 +73,7 @@ class _Reader:
 
 
 def _data(claim: Claim) -> Data:
-    data: Data = plain(claim._replace(replaces=None, pids=(), unknown=()))
+    data: Data = plain(claim._replace(replaces=None, pids=(), is_new=False, unknown=()))
     if claim.replaces:
         data["replaces"] = _data(claim.replaces)
     for (*steps, key), value in claim.unknown:

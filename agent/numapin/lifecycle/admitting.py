@@ -1,12 +1,17 @@
 """Asks the planner's admit() about the live host, under the lock."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from numapin.enforce import pci
-from numapin.lifecycle.neighbours import held_by_neighbours
+from numapin.host import memory_use, whereabouts
+from numapin.lifecycle.neighbours import held_by_neighbours, pids_of
 from numapin.lifecycle.session import Session
 from numapin.lifecycle.transition import settle, transition
+from numapin.model.claim import Target
+from numapin.model.errors import Refused
+from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Placement, Refusal
+from numapin.model.quantity import format_bytes
 from numapin.model.request import Request
 from numapin.model.results import Event, NotAdmitted
 from numapin.plan.admission import Admissions
@@ -29,38 +34,59 @@ def prepare_devices(session: Session) -> None:
 def admissions(
     session: Session,
     requests: Sequence[Request] = (),
-    targets: Collection[str] = (),
+    targets: Sequence[Target] = (),
     light_as_sum: bool = False,
 ) -> Admissions:
     """For these requests. What it sets aside for declared workloads is recorded."""
     ledger = session.ledger
-    declared = [entry.request for entry in session.declared if entry.request]
+    declared = list(session.declared_requests.values())
     claims = ledger.heavy_claims() if light_as_sum else ledger.claims()
     running = {claim.name for claim in claims if claim.state != "idle"}
     waiting = [request for request in declared if request.name not in running]
-    held = held_by_neighbours(session, claims, [*requests, *waiting], targets)
-    if light_as_sum:
-        held.append(ledger.light_holding())
+    summed = ledger.light_holding() if light_as_sum else None
+    held = held_by_neighbours(session, claims, [*requests, *waiting], targets, summed)
+    if summed:
+        held.append(summed)
         claims += (c for r in waiting if (c := ledger.get(r.name)) and c.is_light)
     found = Admissions(session.planner, claims, held, declared)
     for name, placement in found.newly_set_aside.items():
-        if (entry := session.declaration_of(name)) and entry.request:
-            transition(
-                session, ledger.get(name), unit.idle_claim(entry.request, placement, entry.path)
-            )
+        if entry := session.declaration_of(name):
+            idle = unit.idle_claim(session.declared_requests[name], placement, entry.path)
+            transition(session, ledger.get(name), idle)
             session.tell(Event("reserved", name, f"reserved for {entry.unit}"))
     return found
 
 
-def admit(session: Session, request: Request, cgroup: str | None) -> Placement:
-    """`cgroup` is the workload's own, if it has one yet."""
-    ledger, targets = session.ledger, [cgroup] if cgroup else []
-    prepare_devices(session)
+def _decide(session: Session, request: Request, target: Target, now: IdSet) -> Placement:
+    ledger = session.ledger
     if ledger.count_light() > FEW_LIGHT_CLAIMS and not ledger.get(request.name):
-        quickly = admissions(session, [request], targets, light_as_sum=True)
-        if isinstance(answer := quickly.admit(request, advise=False), Placement):
+        quickly = admissions(session, [request], [target], light_as_sum=True)
+        if isinstance(answer := quickly.admit(request, advise=False, now=now), Placement):
             return answer
     settle(session, ledger.light_claims())
-    if isinstance(answer := admissions(session, [request], targets).admit(request), Refusal):
+    answer = admissions(session, [request], [target]).admit(request, now=now)
+    if isinstance(answer, Refusal):
         raise NotAdmitted(answer)
     return answer
+
+
+def _check_room(session: Session, placement: Placement, resident: Mapping[int, int]) -> None:
+    """A workload may hold far more than its request names, and all of it would move."""
+    moving = sum(size for node, size in resident.items() if node not in placement.mems)
+    room = [memory_use.available(session.host.tree, node) for node in placement.mems if moving]
+    if None not in room and moving > (free := sum(filter(None, room))):
+        raise Refused(
+            f"cannot place {placement.name}: {format_bytes(moving)} of its memory would move to "
+            f"{placement.mems.named('node')}, where {format_bytes(free)} is free",
+            "name its memory in the request, so that it gets nodes with room",
+        )
+
+
+def admit(session: Session, request: Request, target: Target) -> Placement:
+    prepare_devices(session)
+    if not (pids := [] if target.launcher and target.pids else pids_of(session, target)):
+        return _decide(session, request, target, EMPTY)
+    found = whereabouts.find(session.host.tree, session.machine, pids)
+    placement = _decide(session, request, target, found.favourite_cpus(session.machine))
+    _check_room(session, placement, found.memory)
+    return placement

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from numapin.host import cgroups
+from numapin.host.units import owning_unit
 from numapin.lifecycle.admitting import admit
-from numapin.lifecycle.neighbours import used_devices
+from numapin.lifecycle.neighbours import pinned_cpus, used_devices
 from numapin.lifecycle.repair import repair
 from numapin.lifecycle.session import Session
 from numapin.lifecycle.transition import settle, transition
@@ -82,7 +83,7 @@ def check_unplaced(session: Session, name: str, target: Target) -> None:
         )
 
 
-def _check_name_is_free(session: Session, name: str, target: Target, earlier: Claim | None) -> None:
+def check_name_is_free(session: Session, name: str, target: Target, earlier: Claim | None) -> None:
     """An idle grant is the workload's own if the same thing keeps both, or its file was renamed."""
     declaration = session.declaration_of(name)
     keepers = {declaration.path} if declaration else set()
@@ -90,6 +91,15 @@ def _check_name_is_free(session: Session, name: str, target: Target, earlier: Cl
         keepers.add(earlier.keep or "")
     if keepers - {target.keep} or (earlier and earlier.state != "idle"):
         raise Refused(f"another workload is named {name}", "release it, or choose another name")
+
+
+def _other_units(session: Session, request: Request, target: Target) -> tuple[str, ...]:
+    """A slice is placed with all that is in it."""
+    if not (target.cgroup and target.cgroup.endswith(".slice")):
+        return ()
+    inside = {owning_unit(one) for one in cgroups.walk(target.cgroup, session.host.tree)}
+    names = sorted(unit for unit in inside if unit and unit != request.unit)
+    return (f"these are in its cgroup, and share its grant: {', '.join(names)}",) if names else ()
 
 
 def claim_on(session: Session, request: Request, placement: Placement, target: Target) -> Claim:
@@ -104,6 +114,9 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
         unit=target.unit,
         keep=target.keep,
         pids=target.pids,
+        is_new=bool(target.launcher and target.pids),
+        process=target.process,
+        warnings=_other_units(session, request, target),
     )
     if placement.exclusive and not placement.is_alone and not kind_of(claim).has_vcpus:
         raise BadInput(
@@ -115,12 +128,12 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
 
 def grant(session: Session, request: Request, target: Target) -> Claim:
     """In place of whatever has this name."""
-    new = claim_on(session, request, admit(session, request, target.cgroup), target)
+    new = claim_on(session, request, admit(session, request, target), target)
     return transition(session, session.ledger.get(request.name), new)
 
 
 def _again(session: Session, earlier: Claim, request: Request) -> Claimed:
-    if earlier.request != request:
+    if earlier.request.unpinned != request.unpinned:
         name = request.name
         raise Refused(f"{name} is placed already, with another request", f"release {name} first")
     repaired = repair(session, earlier)
@@ -133,14 +146,14 @@ def claim(session: Session, request: Request, target: Target) -> Claimed:
         if earlier and _is_on(session, earlier, target):
             return _again(session, earlier, request)
         check_unplaced(session, request.name, target)
-        _check_name_is_free(session, request.name, target, earlier)
+        check_name_is_free(session, request.name, target, earlier)
         return Claimed(grant(session, request, target), True)
 
 
 def set_aside(session: Session, request: Request, target: Target) -> Claim:
     """Holds a grant for a workload whose cgroup does not exist yet."""
     with counted(session):
-        _check_name_is_free(session, request.name, target, current_claim(session, request.name))
+        check_name_is_free(session, request.name, target, current_claim(session, request.name))
         return grant(session, request, target)
 
 
@@ -154,11 +167,13 @@ def take_up(session: Session, name: str, target: Target) -> Claimed:
             cause = "its grant is in use elsewhere" if held else "its grant was released meanwhile"
             raise Refused(f"cannot place {name}: {cause}", "numapin status shows what is held")
         check_unplaced(session, name, target)
-        users = []
+        # An engine's hooks follow each other at once. A grant asked for ahead may be old.
+        asked_ahead = held.keep == session.folders.state_dir
+        users = pinned_cpus(session, [target]) if asked_ahead else []
         if held.placement.devices:
             session.look_again()
             own_pids = cgroups.pids(_cgroup_of(session, target), session.host.tree)
-            users = used_devices(session, session.ledger.heavy_claims(), [held.request], own_pids)
+            users += used_devices(session, session.ledger.heavy_claims(), [held.request], own_pids)
         if found := conflicts(session.planner.inventory, held.placement, users):
             raise Refused(f"cannot place {name}: {'; '.join(found)}", "release it, and ask again")
         target = target._replace(kind=held.kind, keep=held.keep)

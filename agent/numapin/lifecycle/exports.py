@@ -20,14 +20,7 @@ def host_name(config: Config) -> str:
 
 
 def live_state(view: View) -> HostState:
-    planner, claims, recorded = view.planner, view.claims(), view.recorded_claims
-    pfs = sorted({device.pf for device in planner.machine.devices if device.pf})
-    everything = Request("", vfs=dict.fromkeys((*planner.inventory.stocks, *pfs), 1))
-    others = [
-        *neighbours.pinned_cpus(view, [claim.cgroup for claim in recorded if claim.cgroup]),
-        neighbours.used_hugepages(view, recorded),
-        *neighbours.used_devices(view, recorded, [everything]),
-    ]
+    planner, claims, others = view.planner, view.claims(), neighbours.all_neighbours(view)
     groups: dict[str, tuple[str, ...]] = {}
     for claim in claims:
         for group in filter(None, {claim.request.affinity, claim.request.anti_affinity}):

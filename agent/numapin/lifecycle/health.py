@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from numapin.enforce import effects
 from numapin.lifecycle.view import View
 from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot
 from numapin.model.placement import Holding
 from numapin.plan.conflicts import conflicts
-from numapin.workloads.kinds import kind_of
+from numapin.workloads.kinds import is_understood, kind_of
 
 UNPLACED_REMEDY = "restart it, or adopt it with place --unit"
 
@@ -20,6 +21,17 @@ def runs_unplaced(view: View, claim: Claim) -> str:
         with suppress(HostCannot):  # systemd is out of reach
             if view.cgroup_now(claim):
                 return f"{claim.request.unit} runs unplaced: {UNPLACED_REMEDY}"
+    return ""
+
+
+def drift_seen(view: View, claim: Claim) -> str:
+    """What a look at its cgroup shows to be wrong now, with or without a daemon to repair it."""
+    if claim.state != "active" or not is_understood(claim):
+        return ""
+    with suppress(HostCannot):  # systemd is out of reach
+        if view.is_running(claim):
+            found = "; ".join(effects.drift(view, claim, effects.IN_CGROUP))
+            return found or kind_of(claim).departure(view.host, claim)
     return ""
 
 

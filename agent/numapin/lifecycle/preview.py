@@ -6,10 +6,10 @@ from contextlib import suppress
 from numapin.enforce import pci
 from numapin.host.sysfs import read_machine, vfs_to_come
 from numapin.host.tree import Tree
-from numapin.lifecycle.health import faults, runs_unplaced
+from numapin.lifecycle.health import drift_seen, faults, runs_unplaced
 from numapin.lifecycle.neighbours import held_by_neighbours
 from numapin.lifecycle.view import View
-from numapin.model.claim import Claim, cpus_in_force
+from numapin.model.claim import Claim, Target, cpus_in_force
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, HostCannot, likely
 from numapin.model.idset import EMPTY, IdSet
@@ -68,10 +68,15 @@ def plan(view: View, requests: Sequence[Request]) -> Plan:
     """Each request goes on top of those before it."""
     view.planner = _planner(view.host.tree, view.config)
     claims = view.claims()
-    declared = [entry.request for entry in view.declared if entry.request]
+    declared = list(view.declared_requests.values())
     targets = []
     with suppress(HostCannot):  # systemd is out of reach
-        targets = [unit.cgroup_of(view.host, request.unit) for request in requests if request.unit]
+        requests = [
+            unit.with_own_pins(view.host, request) if view.declaration_of(request.name) else request
+            for request in requests
+        ]
+        running = (unit.cgroup_of(view.host, request.unit) for request in requests if request.unit)
+        targets = [Target(unit.DeclaredUnit.name, cgroup=cgroup) for cgroup in running if cgroup]
     # What the claims of ended workloads have left on the host is about to be put back.
     held = held_by_neighbours(view, view.recorded_claims, [*requests, *declared], targets)
     return _plan(view.planner, requests, claims, held, declared)
@@ -93,12 +98,14 @@ def named(claims: Sequence[Claim], name: str | None) -> list[Claim]:
 def status(view: View, name: str | None = None) -> Status:
     claims = view.claims()
     exclusive, found = cpus_in_force(claims), faults(view, claims)
+    is_changing = any(claim.state in ("claiming", "releasing") for claim in claims)
     shown = [
         claim._replace(
             placement=claim.placement.without(exclusive),
             degraded=runs_unplaced(view, claim)
             or found[claim.name]
-            or (claim.degraded if claim.state == "active" else ""),
+            or (claim.degraded if claim.state == "active" else "")
+            or ("" if is_changing else drift_seen(view, claim)),
         )
         for claim in named(claims, name)
     ]

@@ -68,11 +68,17 @@ def reconcile(session: Session) -> None:
         broken = _repair(session, claim, effects.PER_CLAIM)
         # The hardware's own change explains a broken cgroup better than the kernel's reply does.
         reason = runs_unplaced(session, claim) or found[claim.name] or broken
+        reason = reason or kind_of(claim).departure(session.host, claim)
         if reason != claim.degraded:
             _mark(session, claim.name, reason)
     if any(claim.placement.devices for claim in claims):
         effects.converge(session)  # a device that was bound anew has other interrupts
     session.refresh_copies()
+
+
+def steer_again(session: Session) -> None:
+    """After a link has come up, with interrupts and queues that were not there before."""
+    _tell_of_drift(session, "", effects.converge(session, effects.FOLLOWING))
 
 
 def reconcile_one(

@@ -9,19 +9,22 @@ from numapin.lifecycle.transition import settle
 from numapin.model.claim import Claim
 from numapin.model.request import Request
 from numapin.model.results import Event
-from numapin.workloads import process
+from numapin.workloads import command, process
 
 
 class Started(NamedTuple):
     claim: Claim
     variables: list[str]  # each KEY=VALUE
+    in_place: bool  # the launcher is to become the command, and not its child
 
 
-def start(session: Session, request: Request, child: int) -> Started:
-    placed = claim(session, request._replace(unit=None), process.of_child(child)).claim
+def start(session: Session, request: Request, launcher: int, child: int) -> Started:
+    in_place = command.of_launcher(session.host, launcher)
+    target = in_place or process.of_child(child, launcher)
+    placed = claim(session, request._replace(unit=None), target).claim
     placed = placed._replace(placement=as_it_runs(session, placed))
     variables = environment(placed.placement, session.machine)
-    return Started(placed, [f"{key}={value}" for key, value in variables.items()])
+    return Started(placed, [f"{key}={value}" for key, value in variables.items()], bool(in_place))
 
 
 def finish(session: Session, name: str, cgroup_id: int) -> None:

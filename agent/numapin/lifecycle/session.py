@@ -30,6 +30,13 @@ class Session(View):
     def look_again(self) -> None:
         self.__dict__.pop("planner", None)
 
+    def forget_pins(self) -> None:
+        """A workload that is released may have pins of its own."""
+        self.__dict__.pop("pins", None)
+
+    def heavy_claims(self) -> list[Claim]:
+        return self.ledger.heavy_claims()
+
     def warn(self, claim: Claim, message: str) -> None:
         self.tell(Event("warning", claim.name, message))
 

@@ -20,6 +20,7 @@ def _on_this_boot(session: Session, claim: Claim) -> Claim:
 
 
 def _record(session: Session, name: str, claim: Claim | None) -> None:
+    session.forget_pins()
     if claim:
         session.ledger.put(claim)
     else:
@@ -44,7 +45,7 @@ def _enforce(session: Session, old: Claim | None, new: Claim) -> Claim:
     try:
         if old:
             effects.restore(session, old, intent)
-        done = effects.apply(session, intent)._replace(state="active", replaces=None)
+        done = effects.apply(session, intent)._replace(state="active", replaces=None, is_new=False)
         session.ledger.put(done)
     except BaseException:
         with suppress(Exception):  # the record stays, so the next command finishes this

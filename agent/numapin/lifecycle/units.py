@@ -17,10 +17,10 @@ def _declaration(session: Session, unit: str) -> Declared | None:
     return next((entry for entry in session.declared if entry.unit == unit), None)
 
 
-def _request_of(entry: Declared) -> Request:
+def _request_of(session: Session, entry: Declared) -> Request:
     if entry.request is None:
         raise entry.error or BadInput(entry.path)
-    return entry.request
+    return session.declared_requests[entry.request.name]
 
 
 def _target(session: Session, unit: str, entry: Declared | None) -> Target:
@@ -31,8 +31,8 @@ def adopt_unit(session: Session, request: Request, unit: str) -> Claimed:
     """A declared unit gets its declared request, so it takes only that or its bare name."""
     request = request._replace(unit=unit)
     if entry := _declaration(session, unit):
-        declared = _request_of(entry)
-        if request != declared and not (request.is_bare and request.name == declared.name):
+        declared = _request_of(session, entry)
+        if request != declared.unpinned and not (request.is_bare and request.name == declared.name):
             raise Refused(f"{entry.path} declares {unit} with another request", "change that file")
         request = declared
     return claim(session, request, _target(session, unit, entry))
@@ -49,7 +49,7 @@ def _end_earlier_run(session: Session, unit: str) -> None:
 
 
 def _start(session: Session, unit: str, entry: Declared) -> Claim:
-    request, target = _request_of(entry), _target(session, unit, entry)
+    request, target = _request_of(session, entry), _target(session, unit, entry)
     earlier = _earlier_run(session, unit)
     if not earlier or (earlier.name, earlier.cgroup) != (request.name, target.cgroup):
         _end_earlier_run(session, unit)

@@ -5,7 +5,9 @@ from contextlib import suppress
 from functools import cached_property
 
 from numapin.enforce.effect import Ownership
-from numapin.host import abilities
+from numapin.enforce.held_lists import held_lists
+from numapin.host import abilities, procfs
+from numapin.host.pins import Pin, read_pins
 from numapin.host.sysfs import read_machine
 from numapin.inputs.declared import Declared, read_declared
 from numapin.ledger import lock
@@ -16,7 +18,9 @@ from numapin.model.claim import Claim
 from numapin.model.config import Config
 from numapin.model.errors import HostCannot
 from numapin.model.machine import Machine
+from numapin.model.request import Request
 from numapin.plan.planner import Planner
+from numapin.workloads import as_is, unit
 from numapin.workloads.kind import Presence
 from numapin.workloads.kinds import is_understood, kind_of
 
@@ -43,8 +47,27 @@ class View:
     def declared(self) -> list[Declared]:
         return read_declared(self.site.workloads_dir)
 
+    @cached_property
+    def declared_requests(self) -> dict[str, Request]:
+        """By name, as they are planned."""
+        requests = {entry.request.name: entry.request for entry in self.declared if entry.request}
+        with suppress(HostCannot):  # systemd is out of reach
+            requests = {name: unit.with_own_pins(self.host, r) for name, r in requests.items()}
+        return requests
+
     def declaration_of(self, name: str) -> Declared | None:
         return next((e for e in self.declared if e.request and e.request.name == name), None)
+
+    @cached_property
+    def pins(self) -> list[Pin]:
+        tree, claims = self.host.tree, self.heavy_claims()
+        ours = [claim.cgroup for claim in claims if claim.cgroup]
+        alone = (as_is.pids_of(self.host, c) for c in claims if c.process and not c.cgroup)
+        threads = [thread for pids in alone for thread in procfs.threads_of(pids, tree)]
+        return read_pins(tree, self.machine, ours, threads, held_lists(tree, self.saved))
+
+    def heavy_claims(self) -> list[Claim]:
+        return [claim for claim in self.recorded_claims if not claim.is_light]
 
     def ownership(self, claim: Claim) -> Ownership:
         return kind_of(claim).ownership

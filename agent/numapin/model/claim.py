@@ -27,6 +27,8 @@ class Target(NamedTuple):
     unit: str | None = None
     cgroup: str | None = None  # as /proc/PID/cgroup shows it
     keep: str | None = None  # the path that keeps its grant between runs: a file, bundle or cgroup
+    launcher: int = 0  # the `numapin run` that starts it. Nothing of it runs yet
+    process: tuple[int, ...] = ()  # see Claim
 
 
 class Claim(NamedTuple):
@@ -40,6 +42,7 @@ class Claim(NamedTuple):
     unit: str | None = None  # set where systemd owns the cgroup
     keep: str | None = None
     fence: Fence = "none"
+    narrows: bool = False  # with no partition, the other cgroups are kept off its CPUs by lists
     steers_irqs: bool = False
     settings: Mapping[str, str] = NOTHING  # by cgroup file; kept, so a new config changes nothing
     undo: Mapping[str, Any] = NOTHING  # the effects' records, which only they read
@@ -48,6 +51,8 @@ class Claim(NamedTuple):
     degraded: str = ""
     replaces: "Claim | None" = None  # while claiming: what was in force, and is again after a crash
     pids: tuple[int, ...] = ()  # while claiming: the processes to move. Never stored
+    is_new: bool = False  # while claiming: they wait to become the workload. Never stored
+    process: tuple[int, ...] = ()  # the pid and the start time of one that it ends with
     unknown: tuple[UnknownField, ...] = ()
 
     @property
@@ -57,6 +62,15 @@ class Claim(NamedTuple):
     @property
     def shown_state(self) -> str:
         return "degraded" if self.degraded else self.state
+
+    @property
+    def fenced_by(self) -> Literal["partition", "narrowing", "none"]:
+        return "narrowing" if self.narrows else "none" if self.fence == "none" else "partition"
+
+    @property
+    def fence_text(self) -> str:
+        texts = {"partition": f"partition ({self.fence})", "narrowing": "other cgroups narrowed"}
+        return texts.get(self.fenced_by, "none")
 
     @property
     def in_force(self) -> bool:
@@ -78,6 +92,9 @@ class Claim(NamedTuple):
         """While one grant replaces another, both are held."""
         held = self.placement.holding()
         return held.joined(self.replaces.holding()) if self.replaces else held
+
+    def warned(self, *warnings: str) -> "Claim":
+        return self._replace(warnings=tuple(dict.fromkeys((*self.warnings, *warnings))))
 
     def as_idle(self) -> "Claim":
         return Claim(

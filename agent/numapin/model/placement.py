@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device
+from numapin.model.quantity import format_bytes
 
 ORDINARY = 0  # the page size that stands for memory outside the hugepage pools
 
@@ -34,6 +35,17 @@ class Holding(NamedTuple):
     shares: tuple[IdSet, ...] = ()  # sets of shared CPUs, none of which may become empty
     ours: bool = True  # False: in use by something that numapin does not manage
     sharable: bool = False  # its CPUs are a confinement of the host, not someone's own
+
+    @property
+    def listed(self) -> str:
+        """What it holds, for a sentence. Empty if nothing."""
+        memory = (
+            f"{format_bytes(size)} of {'hugepages' if page else 'memory'} on node {node}"
+            for node, page, size in self.memory
+        )
+        cpus = [self.cpus.named("CPU")] if self.cpus else []
+        last = (f"the last of {cpus.named('CPU')}" for cpus in self.shares)
+        return ", ".join((*cpus, *last, *memory, *self.devices))
 
     def joined(self, other: "Holding") -> "Holding":
         """Enough for either of two grants to one workload."""

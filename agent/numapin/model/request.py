@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from numapin.model.idset import EMPTY, IdSet
+
 Policy = Literal["none", "best-effort", "restricted", "single-numa-node"]
 Rule = Literal["nested", "kubelet"]
 Strategy = Literal["pack", "spread"]
@@ -60,6 +62,8 @@ class Request(NamedTuple):
     given: tuple[str, ...] = ()  # PCI addresses of devices that another manager has handed it
     within: tuple[int, ...] = ()  # the nodes that its pod, or a scheduler, has chosen
     among: tuple[str, ...] = ()  # the devices that a scheduler has chosen from
+    own_cpus: IdSet = EMPTY  # these two are what its unit pins it to, if anything
+    own_mems: IdSet = EMPTY
 
     @property
     def is_guest(self) -> bool:
@@ -78,6 +82,10 @@ class Request(NamedTuple):
     def parts(self) -> tuple["Request", ...]:
         """Whatever has amounts: a pod's containers, or else the request itself."""
         return self.containers or (self,)
+
+    @property
+    def unpinned(self) -> "Request":
+        return self._replace(own_cpus=EMPTY, own_mems=EMPTY)
 
     def classified(self) -> "Request":
         """In the QoS class that its amounts give it. A pod's comes from its manifest instead."""

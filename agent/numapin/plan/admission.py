@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from numapin.model.claim import Claim
-from numapin.model.idset import IdSet
+from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Holding, Placement, Refusal
 from numapin.model.request import Request
 from numapin.plan.conflicts import conflicts, relocated
@@ -101,13 +101,18 @@ class Admissions:
                 set_aside(found)
         set_aside(place_together(self.planner, new, self.holdings()))
 
-    def admit(self, request: Request, advise: bool = True) -> Placement | Refusal:
-        """Holds nothing. A workload of this name keeps its grant, or as much of it as it can."""
+    def admit(
+        self, request: Request, advise: bool = True, now: IdSet = EMPTY
+    ) -> Placement | Refusal:
+        """Holds nothing. A workload of this name keeps its grant, or as much of it as it can.
+
+        Any other stays on the CPUs where it is `now`, or on their nodes, if that fits as well.
+        """
         if request.name in self._grants:
             with self._without(request.name):
                 return self._still_good(request) or self._place(request, advise)
-        if not advise:
-            return self._place(request, advise)
+        if now or not advise:
+            return self._place(request, advise, now)
         alike = repr(request._replace(name=""))
         if refusal := self._refusals.get(alike):
             return refusal._replace(name=request.name)
@@ -133,7 +138,7 @@ class Admissions:
         ours = (h.cpus for key, h in self._held.named.items() if not self._grants[key].is_idle)
         return IdSet.union((*ours, *(h.cpus for h in self._neighbours if not h.sharable)))
 
-    def _place(self, request: Request, advise: bool) -> Placement | Refusal:
+    def _place(self, request: Request, advise: bool, now: IdSet = EMPTY) -> Placement | Refusal:
         def advice(miss: Miss) -> tuple[str, ...]:
             from numapin.plan import suggest
 
@@ -149,5 +154,5 @@ class Admissions:
                 *suggest.making_room(self.planner, request, held, holders, self._waiting),
             )
 
-        held, before = self.holdings(), self._before(request.name)
+        held, before = self.holdings(), Holding("", now) if now else self._before(request.name)
         return self.planner.place(request, held, before, advice if advise else None)

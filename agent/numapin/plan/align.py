@@ -18,9 +18,10 @@ from numapin.plan.core import Amount, Fit, Hint, fit, merge
 from numapin.plan.cpus import free_slots, is_ideal
 from numapin.plan.supply import Demand, Supply, Terms, least_width
 
-# A node's penalty: not where the workload was before, then devices to spare, then CPUs that
-# suit the options less well, then fullness.
-ELSEWHERE, PER_SPARED_POOL, AWKWARD, FULLNESS_STEPS = 8 << 20, 1 << 20, 512, 511
+# A node's penalty: not where the workload was before, then filled by neighbours, then devices to
+# spare, then CPUs that suit the options less well, then fullness.
+ELSEWHERE, CROWDED, PER_SPARED_POOL, AWKWARD, FULLNESS_STEPS = 8 << 20, 4 << 20, 1 << 19, 512, 511
+CROWDED_BELOW = 0.25  # of a node's memory. A request may name less than it uses, or none
 
 Resources = Mapping[str, Sequence[Amount]]
 
@@ -79,9 +80,13 @@ class Aligner:
         most_memory = max(inventory.memory[ORDINARY]) or 1
         fussy = self.terms.options & {BY_L3, ACROSS_CORES}
         free, count = self.cpu_pool - supply.held_cpus, demands[0].amount.request
-        penalties = []
+        penalties, theirs = [], supply.crowded()
         for at, node in enumerate(self.ids):
-            room = (cpus[at] / most_cpus + memory[at] / most_memory) / 2
+            whole = inventory.memory[ORDINARY][at]
+            crowded = theirs[at] > 0 and memory[at] < CROWDED_BELOW * whole
+            # Packing goes towards our own grants, never towards a neighbour's memory.
+            ungranted = min(memory[at] + theirs[at], whole)
+            room = (cpus[at] / most_cpus + ungranted / most_memory) / 2
             # Coarse, so that nodes which differ by a few firmware pages count as equal.
             steps = round(room * 64) * FULLNESS_STEPS // 64
             own = free & self.machine.nodes[at].cpus
@@ -90,6 +95,7 @@ class Aligner:
             )
             penalties.append(
                 ELSEWHERE * (node not in self.before)
+                + CROWDED * crowded
                 + PER_SPARED_POOL * min(sum(bool(counts[at]) for counts in spared), 7)
                 + AWKWARD * awkward
                 + (steps if self.terms.strategy == "pack" else FULLNESS_STEPS - steps)

@@ -164,6 +164,7 @@ def grant(
         for part in split_memory(supply, demand, [local, found.nodes("memory"), machine.ram_nodes])
     ]
     mems = machine.ram_nodes if terms.policy == "none" or not local else local
+    mems = (mems & request.own_mems) or mems
     mems |= IdSet.of(part.node for part in memory)
     mems |= device_memory(machine, (*chosen, *given))
     placement = Placement(

@@ -126,10 +126,15 @@ class Inventory:
                     )
                 pooled = sum(memory[size][at] for size in node.hugepages)
                 memory[ORDINARY][at] = max(node.memory_bytes - pooled, 0)
-        total = sum(memory[ORDINARY])
+        self._ordinary, total = memory[ORDINARY], sum(memory[ORDINARY])
         left = max(total - self.budget.reserved.memory_bytes - self.budget.eviction_bytes, 0)
         memory[ORDINARY] = [size * left // (total or 1) for size in memory[ORDINARY]]
         return memory
+
+    def reserved_memory(self, node: int) -> int:
+        """The node's part of what the host may use. The eviction margin is for nobody."""
+        own, total = self._ordinary[self.machine.position[node]], sum(self._ordinary)
+        return min(own, own * self.budget.reserved.memory_bytes // (total or 1))
 
     def iommu_group(self, device: Device) -> list[Device]:
         if device.iommu_group is None:

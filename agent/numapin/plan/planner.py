@@ -74,7 +74,7 @@ class Planner:
         )
         return Refusal(
             request.name,
-            where + refusal.reason(outcome, lacking),
+            where + refusal.reason(outcome, lacking) + refusal.own_pins(request),
             outcome.proven,
             lacking,
             advise(outcome) if advise else (),

@@ -2,7 +2,7 @@
 
 from numapin.model.placement import Shortage
 from numapin.model.quantity import counted, format_bytes
-from numapin.model.request import FULL_CORES
+from numapin.model.request import FULL_CORES, Request
 from numapin.plan.supply import Demand, Miss, Supply, least_width
 
 NODES_IN_REASON = 3
@@ -117,6 +117,16 @@ def _misaligned(miss: Miss, lacking: tuple[Shortage, ...]) -> str:
     if len(parts) > NODES_IN_REASON:
         parts[NODES_IN_REASON:] = ["the others lack no less"]
     return f"policy {policy} needs it on one node, but {'; '.join(parts)}"
+
+
+def own_pins(request: Request) -> str:
+    """To follow a reason."""
+    pins = (
+        request.own_cpus and f"{request.own_cpus.named('CPU')} (CPUAffinity= or AllowedCPUs=)",
+        request.own_mems and f"{request.own_mems.named('node')} (NUMAMask= or AllowedMemoryNodes=)",
+    )
+    listed = " and ".join(pin for pin in pins if pin)
+    return f"; {request.unit} itself is pinned to {listed}" if listed else ""
 
 
 def reason(miss: Miss, lacking: tuple[Shortage, ...]) -> str:

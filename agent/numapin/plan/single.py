@@ -63,6 +63,7 @@ def place_single(
     terms = terms_for(request, inventory.config)
     while True:
         supply = Supply(inventory, holdings, request.within, request.among)
+        supply.keep_to_own_pins(request)
         outcome = _attempt(supply, request, terms, before)
         taken = outcome.cpus if isinstance(outcome, Placement) and outcome.exclusive else EMPTY
         if not (starved := _starved(supply, taken)):

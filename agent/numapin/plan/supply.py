@@ -98,9 +98,26 @@ class Supply:
                 )
             }
 
+    def keep_to_own_pins(self, request: Request) -> None:
+        machine = self.machine
+        if mems := request.own_mems:
+            served = (n.id for n in machine.nodes if machine.local_memory(n.cpus) <= mems)
+            self._keep_to([node for node in served if node in mems or machine.node(node).cpus])
+        if request.own_cpus:
+            self.outside |= machine.cpus - request.own_cpus
+            self.held_cpus |= self.outside
+
+    def crowded(self) -> list[int]:
+        """By node: the ordinary memory that neighbours have."""
+        sizes = [0] * len(self.machine.nodes)
+        for node, page, size in (g for h in self.holdings if not h.ours for g in h.memory):
+            if page == ORDINARY and node in self.machine.position:
+                sizes[self.machine.position[node]] += size
+        return sizes
+
     def _keep_to(self, nodes: Collection[int]) -> None:
         machine = self.machine
-        self.outside = machine.cpus - machine.cpus_of(IdSet.of(nodes))
+        self.outside |= machine.cpus - machine.cpus_of(IdSet.of(nodes))
         self.held_cpus |= self.outside
         for amounts in self.memory.values():
             amounts[:] = (a * (n.id in nodes) for a, n in zip(amounts, machine.nodes, strict=True))

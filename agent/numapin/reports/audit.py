@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from numapin.model.idset import IdSet
 from numapin.model.results import Json
 from numapin.reports.layout import wrapped
 from numapin.verify.audit import Audit
@@ -23,6 +24,16 @@ def as_json(found: Audit) -> Json:
         ],
         "findings": [finding._asdict() for finding in found.findings],
         "kubelet": found.kubelet,
+        "neighbours": [
+            {
+                "name": held.holder,
+                "cpus": str(held.cpus),
+                "shared_cpus": str(IdSet.union(held.shares)),
+                "memory": [grant._asdict() for grant in held.memory],
+                "devices": list(held.devices),
+            }
+            for held in found.neighbours
+        ],
     }
 
 
@@ -34,6 +45,8 @@ def text(found: Audit) -> Iterator[str]:
         yield from wrapped("", f"{kind} {one.name}: CPUs {one.cpus} by {by}, mems {one.mems}")
     if not found.pinned:
         yield "nothing pinned was found"
+    for held in found.neighbours:
+        yield from wrapped("in use: ", f"{held.listed}, by {held.holder}")
     for severity, subject, check, summary, remedy in found.findings:
         yield ""
         yield from wrapped(f"{severity:<9}", f"{subject}: {check}: {summary}")

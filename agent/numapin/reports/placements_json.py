@@ -106,6 +106,7 @@ def claim(held: Claim) -> Json:
         "cgroup": held.cgroup,
         "unit": held.request.unit or held.unit,
         "partition": held.fence,
+        "fence": held.fenced_by,
         "unmovable_irqs": list(held.unmovable_irqs),
         "warnings": [*held.placement.notes, *held.warnings],
     }

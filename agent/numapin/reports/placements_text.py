@@ -89,6 +89,8 @@ def _claim(held: Claim, remark: str = "") -> Iterator[str]:
     if where := held.cgroup or held.request.unit:
         yield from field("in", where)
     yield from placement(held.placement)
+    if held.placement.exclusive and held.in_force:
+        yield from field("fence", held.fence_text)
     for warning in held.warnings:
         yield from field("warning", warning)
     if held.unmovable_irqs:

@@ -1,6 +1,7 @@
 """The daemon's loop: react to events at once, and reconcile everything on a slow timer."""
 
 import fcntl
+import math
 import os
 import select
 import signal
@@ -14,7 +15,7 @@ from numapin.host import abilities
 from numapin.integrations.systemd.generator import generated_units
 from numapin.integrations.systemd.notify import log, notify, watchdog_seconds
 from numapin.ledger.copies import public_copies
-from numapin.lifecycle.reconcile import reconcile, reconcile_one
+from numapin.lifecycle.reconcile import reconcile, reconcile_one, steer_again
 from numapin.lifecycle.session import Session, open_session
 from numapin.lifecycle.site import CONFIG, Site
 from numapin.model.config import Config
@@ -24,7 +25,7 @@ from numapin.service import root_socket
 from numapin.service.api import Server
 from numapin.service.hooks import answer_relay
 from numapin.service.state import DaemonState
-from numapin.service.wakeups import Uevents
+from numapin.service.wakeups import LinkEvents, Uevents
 from numapin.service.watches import Watches
 
 SETTLE_SECONDS = 0.3  # uevents come in bursts, and may precede what they announce
@@ -36,6 +37,7 @@ class Daemon:
     def __init__(self, site: Site, config: Config) -> None:
         self.site, self.state = site, DaemonState(site, config)
         self.watches, self.uevents = Watches(site, self.state.changed.set), Uevents()
+        self.links, self.steer_at = LinkEvents(), math.inf
         self.touched: set[str] = set()
         self.full_at = 0.0
         self.busy_since: float | None = None
@@ -121,6 +123,10 @@ class Daemon:
                 self.watches.rest(name, RETRY_SECONDS)
             self.watches.follow(name)
 
+    def _steer(self, turn: Session) -> None:
+        self.state.lend_machine(turn)
+        steer_again(turn)
+
     def _feed_watchdog(self, seconds: float) -> None:
         while True:
             if self.busy_since is None or time.monotonic() - self.busy_since < STUCK_SECONDS:
@@ -147,11 +153,16 @@ class Daemon:
             if time.monotonic() >= self.full_at:
                 self.full_at = time.monotonic() + self.state.config.service.reconcile_seconds
                 self._in_session(self._everything, thorough=True)
+            if time.monotonic() >= self.steer_at:
+                self.steer_at = math.inf
+                self._in_session(self._steer, thorough=False)
             if announce:
                 notify("READY=1")
                 announce = False
-            wait = max(self.full_at - time.monotonic(), 0)
-            ready = select.select([signals, self.watches, self.uevents], [], [], wait)[0]
+            wait = max(min(self.full_at, self.steer_at) - time.monotonic(), 0)
+            ready = select.select([signals, self.watches, self.uevents, self.links], [], [], wait)[
+                0
+            ]
             received = os.read(signals, 64) if signals in ready else b""
             if set(received) - {signal.SIGHUP}:
                 return notify("STOPPING=1")
@@ -160,6 +171,8 @@ class Daemon:
             if self.uevents in ready and self.uevents.hardware_changed():
                 self.state.planner = None
                 self._soon(SETTLE_SECONDS)
+            if self.links in ready and self.links.device_changed():
+                self.steer_at = min(self.steer_at, time.monotonic() + SETTLE_SECONDS)
             self.touched, everything = self.watches.read()
             if everything:
                 self._soon(SETTLE_SECONDS)

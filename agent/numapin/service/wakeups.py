@@ -1,4 +1,4 @@
-"""What wakes the daemon: inotify on cgroups and folders, and the kernel's uevents."""
+"""What wakes the daemon: inotify on cgroups and folders, the kernel's uevents, and links."""
 
 import ctypes
 import os
@@ -11,7 +11,8 @@ from numapin.model.errors import HostCannot
 
 MODIFY, CLOSE_WRITE, MOVED, CREATE, DELETE = 0x2, 0x8, 0xC0, 0x100, 0x200
 OVERFLOW, IGNORED = 0x4000, 0x8000
-NETLINK_KOBJECT_UEVENT = 15
+NETLINK_KOBJECT_UEVENT, RTMGRP_LINK = 15, 1
+IFINDEX_AT = 20  # past the header of a message, and the family and type of its link
 HARDWARE = tuple(f"\0SUBSYSTEM={name}\0".encode() for name in ("cpu", "memory", "node", "pci"))
 
 
@@ -79,3 +80,29 @@ class Uevents:
             except OSError:  # the buffer overran
                 message = HARDWARE[0]
             changed |= any(subsystem in message for subsystem in HARDWARE)
+
+
+class LinkEvents:
+    """No uevent tells of a link that comes up, and only then do most drivers ask for interrupts."""
+
+    def __init__(self) -> None:
+        kind = socket.SOCK_RAW | socket.SOCK_NONBLOCK
+        self._socket = socket.socket(socket.AF_NETLINK, kind, socket.NETLINK_ROUTE)
+        self._socket.bind((0, RTMGRP_LINK))
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def device_changed(self) -> bool:
+        """Virtual links come and go with each container, and are left to the timer."""
+        changed = False
+        while True:
+            try:
+                (index,) = struct.unpack_from("i", self._socket.recv(1 << 16), IFINDEX_AT)
+            except BlockingIOError:
+                return changed
+            except OSError:  # the buffer overran
+                changed = True
+                continue
+            with suppress(OSError):  # it has gone
+                changed |= os.path.exists(f"/sys/class/net/{socket.if_indextoname(index)}/device")

@@ -24,6 +24,7 @@ class Watches:
         self._names: dict[str, str] = {}  # by folder
         self._kept: dict[str, set[str]] = {}  # the workloads whose grants end with each folder
         self._announcing: set[str] = set()  # folders that change when a workload starts
+        self._narrowing: dict[str, list[str]] = {}  # by workload: where a new cgroup needs a list
         self._resting: dict[str, float] = {}
         self._inotify.watch(self._copies.folder, FOLDER_CHANGES)
 
@@ -55,6 +56,11 @@ class Watches:
         if claim and (announcing := kind_of(claim).announced_in):
             self._announcing.add(announcing)
             self._follow_announcements()
+        self._narrowing.pop(name, None)
+        if claim and cgroup and claim.narrows:
+            self._narrowing[name] = [MOUNT + level for level in ("", *cgroups.ancestors(cgroup))]
+            for level in self._narrowing[name]:
+                self._inotify.watch(level, PARENT_CHANGES)
         if cgroup:
             self._folders[name] = folder = MOUNT + cgroup
             self._names[folder] = name
@@ -81,6 +87,8 @@ class Watches:
         written: set[str] = set()
         everything = False
         for path, entry in self._inotify.read():
+            if not entry.startswith("cgroup."):
+                written.update(name for name, above in self._narrowing.items() if path in above)
             if path is None or path == self._site.workloads_dir:
                 everything = True
             elif path in self._announcing:

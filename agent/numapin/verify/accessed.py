@@ -99,12 +99,26 @@ def _read(path: str) -> str | None:
     return LIVE.read(f"{ADMIN[1:]}/{path}")
 
 
+def obstacle() -> HostCannot | None:
+    if not os.path.isdir(ADMIN):
+        remedy = "use a kernel with CONFIG_DAMON_SYSFS"
+        return HostCannot("this kernel has no DAMON to read accessed bits with", remedy)
+    for module in ("damon_stat", "damon_reclaim", "damon_lru_sort"):
+        if LIVE.read(file := f"sys/module/{module}/parameters/enabled") == "Y":
+            return HostCannot(
+                f"{module} has DAMON to itself", f"if it is not needed: echo N > /{file}"
+            )
+    return None
+
+
 class Watcher:
     """DAMON's sysfs interface serves one user at a time, so it is taken only when it is free."""
 
     def __init__(self, pages: Sequence[Page], seconds: float) -> None:
+        if found := obstacle():
+            raise found
         if _read("nr_kdamonds") is None:
-            raise HostCannot("this kernel has no DAMON to read accessed bits with")
+            raise HostCannot("only root can use DAMON")
         self._lock = os.open(ADMIN, os.O_RDONLY)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

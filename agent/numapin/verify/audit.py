@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from numapin.host import cgroups, irqs, procfs
-from numapin.host.neighbours import vfio_groups
+from numapin.host import cgroups, device_use, irqs, pins, procfs
 from numapin.host.tree import Tree
 from numapin.model.config import Thresholds
 from numapin.model.errors import BadInput
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Machine
+from numapin.model.placement import Holding
 from numapin.verify import cpus, memory, quiet, traffic
 from numapin.verify.check import SEVERITIES, Check, Finding, Severity, Subject, some
 from numapin.verify.examine import read_mappings
@@ -63,14 +63,36 @@ def _list_for(cgroup: str, tree: Tree) -> tuple[str, IdSet]:
     return "", EMPTY
 
 
+def _with_devices(subject: Subject, machine: Machine, tree: Tree) -> Subject:
+    driven = device_use.driven_by(tree, machine.devices, subject.pids(tree))
+    return subject._replace(devices=tuple(device.pci_address for device in driven))
+
+
+def _pinned_processes(machine: Machine, tree: Tree, owner: str) -> Iterator[Pinned]:
+    """Among unpinned ones, as taskset or numactl leaves them. Those of one mask count as one."""
+    unpinned, kernels = pins.unpinned_mask(tree, machine), procfs.kernel_threads(tree)
+    for cgroup in ["/"] if owner == "/" else cgroups.walk(owner, tree):
+        found = list(pins.by_masks(tree, cgroup, unpinned, {*kernels, procfs.own_pid(tree)}))
+        masks = {thread: pin.cpus for pin in found for thread in pin.threads}
+        alike: dict[IdSet, list[int]] = {}
+        for pid in cgroups.members(cgroup, "cgroup.procs", tree) if masks else ():
+            threads = procfs.threads_of([pid], tree) if pid in masks else []
+            if threads and all(thread in masks for thread in threads):
+                alike.setdefault(IdSet.union(masks[t] for t in threads), []).append(pid)
+        for mask, pids in alike.items():
+            stat, mems = procfs.stat(pids[0], tree), cgroups.effective(cgroup, "mems", tree)
+            name = f"{stat.name if stat else 'process'} (pid {some(list(map(str, pids)), 3)})"
+            subject = Subject(name, cgroup, mask, mems, pins.is_narrow(mask, machine))
+            subject = _with_devices(subject._replace(only=tuple(pids)), machine, tree)
+            yield Pinned(subject, "process", "affinity")
+
+
 def find_pinned(
     machine: Machine, tree: Tree, node: KubeletNode
 ) -> tuple[list[Pinned], dict[str, IdSet]]:
     """What is pinned, and the CPUs that each of the rest may use."""
-    everyones = (
-        procfs.affinity(1, tree) or cgroups.effective("/", "cpus", tree)
-    ) - machine.isolated
-    pinned, free = [], {}
+    everyones = pins.unpinned_mask(tree, machine)
+    pinned, free = list(_pinned_processes(machine, tree, "/")), {}
     for cgroup in _owners(tree):
         in_pod = node.containers.get(cgroup)
         name = in_pod.label if in_pod else _short(cgroup)
@@ -88,16 +110,12 @@ def find_pinned(
         else:
             if not name.endswith("(sandbox)"):  # which only ever sleeps
                 free[name] = masks
+            pinned += _pinned_processes(machine, tree, cgroup)
             continue
-        groups = vfio_groups(cgroups.pids(cgroup, tree), tree)
-        devices = tuple(
-            d.pci_address
-            for d in machine.devices
-            if str(d.iommu_group) in groups and not d.is_bridge
-        )
         shared = node.is_shared(cgroup) or bool(re.search(SHARED, cgroup))
         kind = next(kind for kind, pattern in KINDS if re.search(pattern, cgroup))
-        pinned.append(Pinned(subject._replace(devices=devices, exclusive=not shared), kind, by))
+        subject = _with_devices(subject._replace(exclusive=not shared), machine, tree)
+        pinned.append(Pinned(subject, kind, by))
     return pinned, free
 
 
@@ -223,6 +241,8 @@ def _quiet_cpus(pinned: Sequence[Pinned], machine: Machine, tree: Tree) -> Itera
                 else f"set their smp_affinity_list to {machine.cpus - kept}"
             )
             yield Finding("note" if unmovable else "warning", "host", "irqs", text, remedy)
+    if queues := quiet.steered_onto(kept, (), tree):
+        yield Finding("warning", "host", "rps", some(queues), f"take {kept} out of their rps_cpus")
     yield from _from_check("host", quiet.workqueues(kept, tree), "warning")
     tied = (
         procfs.stat(t, tree)
@@ -249,6 +269,7 @@ class Audit(NamedTuple):
     pinned: list[Pinned]
     findings: list[Finding]
     kubelet: dict[str, str | None] | None
+    neighbours: Sequence[Holding] = ()  # as the planner sees them
 
 
 def audit(machine: Machine, limits: Thresholds, tree: Tree) -> Audit:
@@ -271,8 +292,9 @@ def audit(machine: Machine, limits: Thresholds, tree: Tree) -> Audit:
         findings += _one(found, machine, free, limits, tree)
     findings += _inherited_masks(pinned, machine, tree)
     for first, second in combinations((found.subject for found in pinned), 2):
-        nested = cgroups.inside(first.cgroup, second.cgroup) or cgroups.inside(
-            second.cgroup, first.cgroup
+        nested = not (first.only and second.only) and any(
+            not outer.only and cgroups.inside(inner.cgroup, outer.cgroup)
+            for inner, outer in ((first, second), (second, first))
         )
         if (
             (both := first.cpus & second.cpus)

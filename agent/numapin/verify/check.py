@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from numapin.host import cgroups
+from numapin.host.tree import Tree
 from numapin.model.config import Fence
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device, Machine
@@ -27,6 +29,12 @@ class Subject(NamedTuple):
     near: tuple[str, ...] = ()
     cells: tuple[Cell, ...] = ()  # these two are a VM's
     emulator: IdSet = EMPTY
+    narrows: bool = False
+    by_hand: bool = False  # its masks may be all that pins it
+    only: tuple[int, ...] = ()  # the processes that it is, where that is not its whole cgroup
+
+    def pids(self, tree: Tree) -> list[int]:
+        return list(self.only) or cgroups.pids(self.cgroup, tree)
 
     def cpu_nodes(self, machine: Machine) -> IdSet:
         return machine.nodes_of(self.cpus) | IdSet.of(cell.node for cell in self.cells)

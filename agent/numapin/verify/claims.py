@@ -17,7 +17,8 @@ from numapin.workloads.kinds import kind_of
 def _subject(claim: Claim, machine: Machine) -> Subject:
     """A shared workload that was given no list follows the machine, hotplug included."""
     placement, has_vcpus = claim.placement, kind_of(claim).has_vcpus
-    if claim.cgroup and not has_vcpus:
+    by_hand = not kind_of(claim).ownership.cpuset
+    if claim.cgroup and not has_vcpus and not by_hand:
         if "cpuset.cpus" not in claim.settings:
             placement = placement._replace(cpus=machine.cpus)
         if "cpuset.mems" not in claim.settings:
@@ -33,6 +34,8 @@ def _subject(claim: Claim, machine: Machine) -> Subject:
         placement.near,
         placement.cells if has_vcpus else (),
         placement.emulator,
+        narrows=claim.narrows,
+        by_hand=by_hand,
     )
 
 
@@ -46,6 +49,9 @@ def _as_found(view: View, claim: Claim) -> Claim:
 
 def _not_examined(view: View, claim: Claim) -> Result:
     check = unmeasured("running", "it is not running", "start it")
+    if claim.process and not claim.cgroup:
+        reason = "it shares its cgroup, so the probes cannot tell it from the others there"
+        check = unmeasured("running", reason, "place it without --as-is")
     if runs_unplaced(view, claim):
         check = Check("running", "failed", "it runs outside its grant", UNPLACED_REMEDY)
     return Result(_subject(claim, view.machine), {}, (), [check])

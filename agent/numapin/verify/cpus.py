@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from numapin.enforce.fence import in_root_cgroup
 from numapin.host import cgroups, procfs
 from numapin.host.tree import Tree
 from numapin.model.idset import IdSet
@@ -21,7 +22,7 @@ class Activity(NamedTuple):
 
 
 def thread_masks(subject: Subject, tree: Tree) -> dict[int, IdSet]:
-    threads = (
+    threads = procfs.threads_of(subject.only, tree) or (
         t
         for one in cgroups.walk(subject.cgroup, tree)
         for t in cgroups.members(one, "cgroup.threads", tree)
@@ -44,6 +45,8 @@ def activity(subject: Subject, masks: Mapping[int, IdSet], tree: Tree) -> Activi
 
 def cpuset(subject: Subject, machine: Machine, tree: Tree) -> Check:
     cpus, mems = (cgroups.effective(subject.cgroup, kind, tree) for kind in ("cpus", "mems"))
+    if subject.by_hand and (cpus, mems) != (subject.cpus, subject.mems):
+        return unmeasured("cpuset", "no cpuset holds it to its pin", "place it without --as-is")
     faults = []
     if cpus != subject.cpus if subject.exclusive else not cpus <= subject.cpus:
         offline = subject.cpus - machine.cpus
@@ -56,7 +59,21 @@ def cpuset(subject: Subject, machine: Machine, tree: Tree) -> Check:
     return Check.judged("cpuset", faults, summary, REPAIR, cpus=str(cpus), mems=str(mems))
 
 
+def _narrowed(subject: Subject, tree: Tree) -> Check:
+    others = [one[1:] for one in cgroups.sharing(subject.cgroup, subject.cpus, tree)]
+    summary = "none, but every other cgroup is narrowed to other CPUs"
+    if others:
+        summary = f"it has none, and {some(others)} may use its CPUs"
+    check = Check.judged("partition", others, summary, REPAIR, state="narrowed")
+    if loose := in_root_cgroup(tree):
+        pids = some(list(map(str, loose)))
+        return check.unless_failed(f"it has none, and the root cgroup has processes: pid {pids}")
+    return check
+
+
 def partition(subject: Subject, tree: Tree) -> Check:
+    if subject.narrows:
+        return _narrowed(subject, tree)
     state = cgroups.read(subject.cgroup, "cpuset.cpus.partition", tree) or "missing"
     if subject.fence == "none":
         reason = "it has none, so only the intruders check can tell who else runs there"

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from numapin.host import abilities, cgroups
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Tree
-from numapin.lifecycle.neighbours import pinned_cpus
+from numapin.lifecycle.neighbours import all_neighbours
+from numapin.lifecycle.preview import status
 from numapin.lifecycle.site import Site
 from numapin.lifecycle.view import View
 from numapin.model.config import Config
@@ -69,6 +71,15 @@ def _hardware(machine: Machine) -> Iterator[Diagnosis]:
         yield _unless("sr-iov", lack, f"{pf.name} has {counted(len(vfs), 'VF')}")
 
 
+def _declared_in_roots(view: View) -> Iterator[Diagnosis]:
+    systemd = view.host.systemd
+    for unit in (entry.unit for entry in view.declared if entry.unit):
+        with suppress(HostCannot):  # systemd is out of reach, which is said already
+            if systemd and (root := systemd.root_of(unit)):
+                summary = f"{unit} cannot start: its hook would be looked for inside {root}"
+                yield Diagnosis("declared", "limited", summary, "set RootDirectoryStartOnly=yes")
+
+
 def _enforcement(view: View) -> Iterator[Diagnosis]:
     host = view.host
     no_root = None if host.is_root else abilities.needs_root("placing, and eBPF,")
@@ -78,7 +89,7 @@ def _enforcement(view: View) -> Iterator[Diagnosis]:
     if lack:
         return
     old = HostCannot(
-        "this kernel has no remote partitions, so adopted units cannot have their CPUs alone",
+        "this kernel has no remote partitions, so around an adopted unit or a container the other cgroups are narrowed",
         "declare such units in workloads.d, or use Linux 6.8 or later",
     )
     yield _unless(
@@ -101,13 +112,17 @@ def _enforcement(view: View) -> Iterator[Diagnosis]:
             "reachable",
             "broken",
         )
-    for held in pinned_cpus(view, [one.cgroup for one in view.recorded_claims if one.cgroup]):
-        yield Diagnosis(
-            "others",
-            "limited",
-            f"{held.cpus.named('CPU')} will not be granted: {held.holder}",
-            "place that workload with numapin, or unpin it",
-        )
+    yield from _declared_in_roots(view)
+    for claim in status(view).claims:
+        if claim.placement.exclusive and claim.state == "active":
+            holds = claim.fenced_by != "none" and not claim.degraded
+            summary = "; ".join(filter(None, (f"{claim.name}: {claim.fence_text}", claim.degraded)))
+            remedy = None if holds else f"numapin status {claim.name} says more"
+            yield Diagnosis("fence", "ok" if holds else "limited", summary, remedy)
+    for held in (one for one in all_neighbours(view) if one.listed):
+        remedy = "place that workload with numapin, or unpin it" if held.cpus else None
+        summary = f"{held.listed} will not be granted: {held.holder}"
+        yield Diagnosis("others", "limited", summary, remedy)
 
 
 def _probes() -> Iterator[Diagnosis]:
@@ -131,12 +146,11 @@ def _probes() -> Iterator[Diagnosis]:
             None if os.path.exists(path) else HostCannot(f"the probes need {path}", remedy),
             path,
         )
-    sources = ["the CPU's counters"] * probes.has_counters() + ["DAMON"] * os.path.isdir(
-        accessed.ADMIN
-    )
-    blind = HostCannot(
-        "no CPU counters and no DAMON: remote access cannot be measured",
-        "use a kernel with CONFIG_DAMON_SYSFS",
+    obstacle = accessed.obstacle()
+    sources = ["the CPU's counters"] * probes.has_counters() + ["DAMON"] * (obstacle is None)
+    blind = obstacle and HostCannot(
+        f"remote access cannot be measured: there are no CPU counters, and {obstacle.message}",
+        obstacle.hint,
     )
     yield _unless("access", None if sources else blind, f"by {' or '.join(sources)}")
 

@@ -26,7 +26,7 @@ Progress = Callable[[str, float], None]
 
 
 def read_mappings(subject: Subject, tree: Tree = LIVE) -> memory.Mappings:
-    found = {pid: procfs.mappings(pid, tree) for pid in cgroups.pids(subject.cgroup, tree)}
+    found = {pid: procfs.mappings(pid, tree) for pid in subject.pids(tree)}
     return {pid: maps for pid, maps in found.items() if maps is not None or procfs.stat(pid, tree)}
 
 
@@ -165,9 +165,8 @@ class Examination:
         if subject.exclusive:
             yield cpus.partition(subject, LIVE)
         if not subject.cells:
-            yield cpus.threads(
-                subject, masks, cgroups.effective(subject.cgroup, "cpus", LIVE), busy
-            )
+            allowed = cgroups.effective(subject.cgroup, "cpus", LIVE)
+            yield cpus.threads(subject, masks, subject.cpus if subject.by_hand else allowed, busy)
         yield cpus.quota(subject, max(after.throttled - before.throttled, 0), LIVE)
         yield from memory.residency(subject, machine, mappings, limits)
         yield sampled(
@@ -205,5 +204,5 @@ class Examination:
             checks = list(self._checks(subject, owner, masks, active))
             if not cgroups.populated(subject.cgroup, LIVE):
                 checks = [unmeasured("running", "it ended while it was checked")]
-            results.append(Result(subject, masks, cgroups.pids(subject.cgroup, LIVE), checks))
+            results.append(Result(subject, masks, subject.pids(LIVE), checks))
         return results

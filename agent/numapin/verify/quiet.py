@@ -26,6 +26,15 @@ def irq_label(irq: Irq) -> str:
     return f"IRQ {irq.number}" + f" ({irq.name})" * bool(irq.name)
 
 
+def steered_onto(cpus: IdSet, own_links: Collection[str], tree: Tree) -> list[str]:
+    """The receive queues that RPS has send their packets to these CPUs."""
+    return [
+        f"RPS of {irqs.link_of_queue(file)} {file.split('/')[-2]} uses {(mask & cpus).named('CPU')}"
+        for file, mask in irqs.queue_masks(tree).items()
+        if file.endswith("rps_cpus") and mask & cpus and irqs.link_of_queue(file) not in own_links
+    ]
+
+
 def interrupts(
     subject: Subject, machine: Machine, active: Sequence[Irq], refused: Collection[int], tree: Tree
 ) -> Check:
@@ -52,6 +61,9 @@ def interrupts(
         if fault:
             faults.append(fault)
             numbers.append(irq.number)
+    if subject.exclusive:
+        own_links = [name for device in subject.owned(machine) for name in device.netdevs]
+        faults += steered_onto(subject.cpus, own_links, tree)
     fine = ["no stray IRQ on its CPUs"] * subject.exclusive + [
         "its devices' IRQs are on their node"
     ] * bool(homes)
@@ -59,7 +71,7 @@ def interrupts(
         "irqs",
         faults,
         some(faults) or "; ".join(fine) or "its devices have none",
-        "set /proc/irq/N/smp_affinity_list, or run numapin serve, which steers them",
+        "set /proc/irq/N/smp_affinity_list or rps_cpus, or run numapin serve, which steers them",
         [f"unmovable: {some(unmovable)}"] if unmovable else [],
         stray=numbers,
     )

@@ -5,6 +5,7 @@ import re
 import tarfile
 from typing import BinaryIO
 
+from numapin.host.device_use import DEVICE_FILES
 from numapin.host.tree import SNAPSHOT_VERSION, Tree
 from numapin.integrations.kubernetes import kubelet
 
@@ -53,7 +54,7 @@ class Recorder:
 
     def target(self, path: str) -> str | None:
         target = self._tree.target(path)
-        if target and path.startswith("proc/") and not target.startswith("/dev/vfio/"):
+        if target and path.startswith("proc/") and not target.startswith(DEVICE_FILES):
             return None
         if target:
             self._links[path] = target

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numapin.host import irqs
-from numapin.host.neighbours import WITHOUT_NETDEV
+from numapin.host.device_use import WITHOUT_NETDEV
 from numapin.host.tree import LIVE
 from numapin.model.config import Thresholds
 from numapin.model.idset import IdSet

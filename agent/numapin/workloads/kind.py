@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from numapin.enforce.effect import Ownership
-from numapin.host import cgroups
+from numapin.host import cgroups, procfs
 from numapin.host.seam import Host
 from numapin.inputs.declared import Declared
 from numapin.model.claim import Claim
@@ -39,7 +39,12 @@ class Kind:
     def presence(self, around: Surroundings, claim: Claim) -> Presence:
         """Of the workload of a claim that was enforced."""
         tree, cgroup = around.host.tree, claim.cgroup
-        if not cgroup or claim.boot_id != around.boot_id:
+        if claim.boot_id != around.boot_id:
+            return Presence.ENDED
+        if claim.process:
+            pid, started = claim.process
+            return Presence.RUNNING if procfs.started(pid, tree) == started else Presence.ENDED
+        if not cgroup:
             return Presence.ENDED
         cgroup_id = cgroups.id_of(cgroup, tree)
         if cgroup_id == claim.cgroup_id and cgroups.populated(cgroup, tree):
@@ -59,3 +64,7 @@ class Kind:
     def find_running(self, host: Host, claim: Claim) -> str | None:
         """The cgroup of a workload that runs although its claim is idle."""
         return None
+
+    def departure(self, host: Host, claim: Claim) -> str:
+        """How it has left a grant that nothing holds it to."""
+        return ""

@@ -4,7 +4,9 @@ from typing import get_args
 
 from numapin.model.claim import Claim, ClaimState
 from numapin.model.request import Request
+from numapin.workloads.as_is import AsItIs
 from numapin.workloads.cgroup import AdoptedCgroup
+from numapin.workloads.command import ServiceCommand
 from numapin.workloads.container import Container
 from numapin.workloads.kind import Kind
 from numapin.workloads.pod import PodContainer
@@ -14,7 +16,16 @@ from numapin.workloads.vm import VirtualMachine
 
 KINDS = {
     kind.name: kind()
-    for kind in (Process, AdoptedCgroup, DeclaredUnit, Container, PodContainer, VirtualMachine)
+    for kind in (
+        Process,
+        ServiceCommand,
+        AdoptedCgroup,
+        AsItIs,
+        DeclaredUnit,
+        Container,
+        PodContainer,
+        VirtualMachine,
+    )
 }
 
 

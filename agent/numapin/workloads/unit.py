@@ -26,6 +26,16 @@ class DeclaredUnit(AdoptedCgroup):
         return None
 
 
+def with_own_pins(host: Host, request: Request) -> Request:
+    """Kept to whatever its unit's own files pin it to."""
+    if not (host.systemd and request.unit):
+        return request
+    from numapin.integrations.systemd.unit_files import own_pins
+
+    cpus, mems = own_pins(host.tree, host.systemd.files_of(request.unit))
+    return request._replace(own_cpus=cpus, own_mems=mems)
+
+
 def idle_claim(request: Request, placement: Placement, file: str) -> Claim:
     return Claim(request, placement, "idle", DeclaredUnit.name, keep=file)
 

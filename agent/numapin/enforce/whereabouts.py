@@ -1,0 +1,80 @@
+"""Where an adopted workload was. Joining a cpuset moves it, and leaving one moves nothing back."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from numapin.enforce.effect import Effect, Scene, Sight, record_of, with_record
+from numapin.host import cgroups, procfs, whereabouts
+from numapin.model.claim import Claim
+from numapin.model.idset import EMPTY, IdSet
+from numapin.model.request import NOTHING
+
+
+class Thread(NamedTuple):
+    started: int
+    cpus: IdSet
+
+
+class Whereabouts(NamedTuple):
+    own_masks: Mapping[str, Thread] = NOTHING  # by thread
+    bound_to: IdSet = EMPTY
+    home: IdSet = EMPTY  # the nodes that it was pinned to, where the grant takes it off them
+    processes: Mapping[str, int] = NOTHING  # with a home: when each started, by pid
+
+
+def _own_masks(scene: Scene, found: whereabouts.Found, pid: int) -> dict[str, Thread]:
+    """Only where the kernel forgets them: see thread_masks.py."""
+    tree = scene.host.tree
+    if cgroups.has_remote_partitions(tree):
+        return {}
+    allowed = cgroups.effective(cgroups.of_pid(pid, tree) or "/", "cpus", tree)
+    return {
+        str(thread): Thread(procfs.started(thread, tree), mask)
+        for mask, threads in found.masks.items()
+        if not allowed <= mask
+        for thread in threads
+    }
+
+
+def _warnings(claim: Claim, found: whereabouts.Found) -> list[str]:
+    if found.has_policy and found.bound_to != claim.placement.mems:
+        return ["the kernel rewrites its own memory policy, and a release cannot put that back"]
+    return []
+
+
+class Return(Effect):
+    record = Whereabouts
+
+    def concerns(self, scene: Sight, claim: Claim) -> bool:
+        return claim.cgroup is not None and record_of(claim, Whereabouts) != Whereabouts()
+
+    def capture(self, scene: Scene, claim: Claim) -> Claim:
+        tree, machine, ownership = scene.host.tree, scene.machine, scene.ownership(claim)
+        if claim.replaces and claim.replaces.in_force:
+            return with_record(claim, record_of(claim.replaces, Whereabouts))
+        if claim.is_new or not (ownership.cpuset and ownership.memory_nodes):
+            return claim
+        pids = cgroups.pids(claim.cgroup, tree) if claim.cgroup else list(claim.pids)
+        if not pids:
+            return claim
+        found = whereabouts.find(tree, machine, pids)
+        record = Whereabouts(_own_masks(scene, found, pids[0]), found.bound_to)
+        home = found.bound_to or machine.local_memory(found.cpus)
+        if home and not claim.placement.mems <= home:
+            processes = {str(pid): procfs.started(pid, tree) for pid in pids}
+            record = record._replace(home=home, processes=processes)
+        return with_record(claim.warned(*_warnings(claim, found)), record)
+
+    def apply(self, scene: Scene, claim: Claim) -> Claim:
+        return claim
+
+    def restore(self, scene: Scene, claim: Claim, successor: Claim | None) -> None:
+        if successor:
+            return
+        host, record = scene.host, record_of(claim, Whereabouts)
+        for thread, own in record.own_masks.items():
+            if procfs.started(int(thread), host.tree) == own.started:
+                host.set_affinity(int(thread), own.cpus)
+        for pid, started in record.processes.items():
+            if procfs.started(int(pid), host.tree) == started:
+                host.migrate_pages(int(pid), claim.placement.mems - record.home, record.home)

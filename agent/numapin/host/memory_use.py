@@ -1,0 +1,76 @@
+"""Who has how much of each node's memory. Amounts are bytes, by node."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from numapin.host import cgroups, procfs
+from numapin.host.sysfs import NODES
+from numapin.host.tree import Tree
+from numapin.model.machine import Node
+from numapin.model.placement import MemoryGrant
+
+# Shared memory and tmpfs are on the anonymous lists, and locked files on neither.
+TO_BE_HAD = ("MemFree", "Active(file)", "Inactive(file)", "KReclaimable")
+
+
+def available(tree: Tree, node: int) -> int | None:
+    """What is free, or can be reclaimed without swapping."""
+    text = tree.read(f"{NODES}/node{node}/meminfo") or ""
+    sizes = {key: int(kib) << 10 for key, kib in re.findall(r"(\S+):\s+(\d{1,18}) kB", text)}
+    return sum(sizes.get(key, 0) for key in TO_BE_HAD) if "MemFree" in sizes else None
+
+
+def unreclaimable(tree: Tree, node: Node) -> int:
+    """Outside the hugepage pools."""
+    if (left := available(tree, node.id)) is None:
+        return 0
+    pooled = sum(size * pool.total for size, pool in node.hugepages.items())
+    return max(node.memory_bytes - pooled - left, 0)
+
+
+def charged(tree: Tree, cgroup: str) -> Counter[int]:
+    """What the kernel counts against a cgroup, and cannot reclaim from it."""
+    found = Counter[int]()
+    text = cgroups.read(cgroup, "memory.numa_stat", tree) or ""
+    for line in re.findall(r"(?m)^(?:active_anon|inactive_anon|unevictable) (.*)", text):
+        found.update({int(n): int(size) for n, size in re.findall(r"N(\d+)=(\d{1,20})", line)})
+    return found
+
+
+def largest_process(tree: Tree, cgroup: str) -> int:
+    """Its anonymous bytes. A process that changes cgroup leaves its charges behind."""
+    texts = (tree.read(f"proc/{pid}/status") or "" for pid in cgroups.pids(cgroup, tree))
+    found = (re.search(r"RssAnon:\s*(\d+)", text) for text in texts)
+    return max((int(size[1]) << 10 for size in found if size), default=0)
+
+
+def large_users(
+    tree: Tree, node: int, least: int, skip: Collection[str], cgroup: str = "/"
+) -> Iterator[tuple[int, str]]:
+    """The units, or other innermost cgroups, that have at least this much, with their amounts."""
+    for child in cgroups.children(cgroup, tree):
+        if child not in skip and (size := charged(tree, child)[node]) >= least:
+            inner = list(large_users(tree, node, least, skip, child))
+            if child.endswith(".slice") or (inner and not child.endswith((".service", ".scope"))):
+                yield from inner
+            else:
+                yield size, child
+
+
+def hugepages_taken(
+    tree: Tree, cgroup: str | None, granted: Sequence[MemoryGrant]
+) -> Sequence[MemoryGrant]:
+    """How much of its grant a workload has taken so far. A pool's other used pages are others'."""
+    taken: Counter[tuple[int, int]] = Counter()
+    for pid in cgroups.pids(cgroup, tree) if cgroup and granted else ():
+        mappings = procfs.mappings(pid, tree)
+        if mappings is None and procfs.stat(pid, tree):  # another user's, so only root can tell
+            return granted
+        for mapping in (one for one in mappings or () if one.kind == "huge"):
+            for node, size in mapping.bytes_by_node.items():
+                taken[node, mapping.page_bytes] += -(-size // mapping.sharers)
+    return [
+        MemoryGrant(node, page, min(size, taken[node, page] // page * page))
+        for node, page, size in granted
+    ]
