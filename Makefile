@@ -4,13 +4,15 @@ CORE := $(wildcard csrc/*.c)
 STRICT := -std=c11 -Wall -Wextra -Wshadow -Wconversion -Werror -Icsrc
 INSTALLED := .venv/installed
 
-# The parts of test-all beyond make test, as pytest selects them. Each takes less than an hour.
-PARTS := host two-node debian12 cluster packages soak
+# The parts of test-all beyond make test. Each takes less than an hour. One with no PART_ line is
+# the slow tests of the guest of its name.
+KERNELS := linux5.10 linux7.3 real-time arm64
+PARTS := host python3.10 lived-in two-node debian12 $(KERNELS) cluster packages purge soak
 PART_host := -m "slow and not lab"
+PART_lived-in := -m slow -k "lived-in and not test_packages"
 PART_two-node := -m slow -k "two-node and not test_soak"
-PART_debian12 := -m slow -k debian12
-PART_cluster := -m slow -k cluster
-PART_packages := tests/lab/test_packages.py
+PART_packages := tests/lab/test_packages.py -k "not lived-in"
+PART_purge := tests/lab/test_packages.py -k lived-in
 PART_soak := tests/lab/test_soak.py
 
 SHELL := bash
@@ -24,11 +26,11 @@ test: $(INSTALLED)
 	@$(MAKE) --no-print-directory --jobs 2 test-main-guest test-the-rest
 
 test-main-guest: $(INSTALLED)
-	$(BIN)/pytest -m "not slow" -k two-node 2>&1 | sed -u 's/^/two-node: /'
+	$(BIN)/pytest -m "not slow" -k lived-in 2>&1 | sed -u 's/^/lived-in: /'
 
 test-the-rest: $(INSTALLED)
 	@$(MAKE) --no-print-directory --jobs 1 test-quick
-	$(BIN)/pytest -m "lab and not slow" -k "not two-node"
+	$(BIN)/pytest -m "lab and not slow" -k "not lived-in"
 
 test-quick: lint fuzz test-sim
 	$(BIN)/pytest -m "not lab and not slow" --ignore tests/sim
@@ -40,8 +42,13 @@ test-sim: $(INSTALLED)
 test-all: test
 	@$(MAKE) --no-print-directory --jobs 1 $(PARTS:%=test-part-%)
 
-$(PARTS:%=test-part-%): test-part-%: $(INSTALLED)
-	$(BIN)/pytest $(PART_$*)
+test-part-%: $(INSTALLED)
+	$(BIN)/pytest $(or $(PART_$*),-m slow -k $*)
+
+test-part-python3.10: | system-packages
+	test -x build/python3.10/bin/python || micromamba create -qy -p build/python3.10 -c conda-forge python=3.10 pip
+	build/python3.10/bin/python -m pip install --quiet --editable '.[dev]'
+	build/python3.10/bin/python -m pytest -m "not lab and not slow" --ignore tests/openstack
 
 lint: $(INSTALLED) build/fit_bench
 	$(BIN)/ruff check .

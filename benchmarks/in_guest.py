@@ -116,6 +116,17 @@ def claims(most):
     return found
 
 
+def crowd(processes):
+    """The time of one claim on an empty host, and beside this many processes of others."""
+    found, program = [], shutil.copy(shutil.which("workload"), "/var/tmp")
+    for count in (0, processes):
+        loop = f"for i in $(seq {count}); do workload sleep /run/test/ & done"
+        subprocess.run(["sh", "-c", loop], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        time.sleep(5)
+        found.append(median(_one_more(program, "2") for _ in range(7)))
+    return found
+
+
 def cycles(count):
     pid, resident, process = sleeper().pid, [], daemon()
     for turn in range(1, count + 1):

@@ -50,6 +50,13 @@ def claims(host, most=1000):
         row(f"{kind}, at {most}", measured, "3x", many <= 3 * few)
 
 
+def crowd(host, processes=2000):
+    serve(host)
+    empty, full = measure(host, "crowd", processes)
+    measured = f"{duration(full)}; on an empty host {duration(empty)}; {full / empty:.1f}x"
+    row(f"a claim beside {processes} processes", measured, "2x", full <= 2 * empty)
+
+
 def cycles(host, count=10_000):
     serve(host)
     resident = measure(host, "cycles", count)
@@ -135,7 +142,7 @@ def threads(host, sampled=500):
 
 # Many claims go to the guest without systemd, which emulation does not slow down as much.
 PARTS = {
-    "two-node": (idle, drift, overhead, compiling, threads, start, hook, nri),
+    "two-node": (idle, drift, overhead, compiling, threads, start, hook, nri, crowd),
     "eight-node": (admission,),
     "ten-node": (claims, cycles),
 }

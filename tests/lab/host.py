@@ -92,6 +92,11 @@ class Host(Guest):
             "podman image exists workload || tar -C /usr/local/bin -c workload | podman import -q - workload"
         )
 
+    def remove_containers(self):
+        self.run(
+            "podman ps -a --format '{{.Names}}' | grep -vx neighbour | xargs -r podman rm -f -t 0"
+        )
+
     def prepare(self):
         if self.shape.nic_nodes:
             self.run(NETWORK)

@@ -13,7 +13,7 @@ RUN = "podman run --network none -v /run/test:/run/test"
 def podman(host):
     host.import_image()
     yield host
-    host.run("podman rm --all --force --time 0")
+    host.remove_containers()
 
 
 def annotations(**keys):

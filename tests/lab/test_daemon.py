@@ -6,7 +6,7 @@ from numapin.model.idset import IdSet
 from tests.lab.host import CGROUPS, PF
 
 pytestmark = pytest.mark.lab
-both = pytest.mark.shapes("two-node", "debian12")
+both = pytest.mark.shapes("lived-in", "debian12")
 CPU = "/sys/devices/system/cpu/cpu"
 
 
@@ -113,6 +113,7 @@ def test_an_offline_cpu_degrades_its_holder_until_it_returns(host):
     assert host.api("POST", "/v1/plan", six)[1]["workloads"][0]["cpus"] == "10-15"
 
 
+@pytest.mark.shapes("two-node")
 @pytest.mark.slow
 def test_a_changed_config_or_node_moves_nothing(host):
     serve(host, '[cpu]\npolicy = "none"')

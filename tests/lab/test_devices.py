@@ -6,7 +6,7 @@ from numapin.model.idset import IdSet
 from tests.lab.host import CGROUPS, PF
 
 pytestmark = pytest.mark.lab
-both = pytest.mark.shapes("two-node", "debian12")
+both = pytest.mark.shapes("lived-in", "debian12")
 GROW = '[memory]\ngrow-hugepages = { 2Mi = "256Mi" }\n'
 
 
@@ -131,7 +131,7 @@ def masks(host):
     return {int(line.split("/")[0]): IdSet.parse(line.split(":")[1]) for line in lines}
 
 
-@both
+@pytest.mark.shapes("two-node", "debian12")
 def test_irqs_leave_exclusive_cpus_and_unmovable_ones_are_listed(host):
     host.run(f"ip link set {PF}v0 up")
     own = [int(n) for n in host.run(f"ls /sys/class/net/{PF}v0/device/msi_irqs").out.split()]
@@ -155,6 +155,7 @@ s = socket.socket(socket.AF_UNIX); s.setsockopt(socket.SOL_SOCKET, socket.SO_PAS
 s.connect(glob.glob("/run/irqbalance/*.sock")[0]); s.send(b"setup"); print(s.recv(9999).split()[-1].decode())'"""
 
 
+@pytest.mark.shapes("two-node")
 @pytest.mark.slow
 def test_irqbalance_is_told_and_keeps_the_operators_own_ban(host):
     saved = masks(host)
@@ -175,6 +176,7 @@ def test_irqbalance_is_told_and_keeps_the_operators_own_ban(host):
         )
 
 
+@pytest.mark.shapes("two-node")
 def test_an_irq_is_never_steered_onto_a_pinned_neighbour(host):
     host.service("neighbour", properties="-p AllowedCPUs=10-14")
     host.run(f"ip link set {PF}v0 up")

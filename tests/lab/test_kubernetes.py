@@ -69,7 +69,7 @@ def test_the_guides_pods_beside_a_unit_and_a_container(node, host):
         )
         assert len(IdSet.union(map(host.cpus, reports))) == 6
     finally:
-        host.run("podman rm --all --force --time 0")
+        host.remove_containers()
 
     node.remove("whole")
     node.wait_for(f"[ ! -e /run/numapin/claims/{name('whole')}.json ]", 100)

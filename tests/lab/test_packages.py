@@ -8,7 +8,8 @@ import pytest
 from numapin.model.idset import IdSet
 from tests.lab.host import CONFIG, FAR_PF, PEER, PF
 from tests.lab.image import as_root
-from tests.lab.vm import PROJECT
+from tests.lab.neighbours import NIC
+from tests.lab.vm import INSTALL, PROJECT
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.shapes("clean13", "clean12")]
 RELEASES = {"clean13": 13, "clean12": 12}
@@ -106,3 +107,27 @@ def test_install_upgrade_and_purge(dist, host, shape):
         "/etc/numapin/workloads.d",
         "/etc/numapin/workloads.d/upf.toml",
     ]
+
+
+UNINSTALL = """/usr/libexec/numapin/podman-hooks remove
+cd /lab/root; find . -type f ! -path './usr/local/*' -printf '/%P\\n' | xargs rm -f
+rm -rf /usr/lib/python3/dist-packages/numapin* /var/lib/numapin /run/numapin"""
+
+
+@pytest.mark.shapes("lived-in")
+def test_install_200_claims_and_purge_leave_a_lived_in_host_as_it_was(dist, host):
+    (deb,) = dist.glob("*deb13_*.deb")
+    (host.folder / "share/numapin.deb").write_bytes(deb.read_bytes())
+    host.run(UNINSTALL)
+    before = host.state()
+    try:
+        host.run("dpkg -i /lab/numapin.deb", timeout=600)
+        pools = f'[pools.bound]\npf = "{NIC}"\nbind = "vfio-pci"'
+        host.configure(f'[memory]\ngrow-hugepages = {{ 2Mi = "64Mi" }}\n{pools}')
+        host.run("systemctl reload numapin")
+        counts = host.run("churn 200 1", timeout=3000).json()
+        assert counts["claims"] == 200 and counts["releases"] >= 196
+        host.run("dpkg --purge numapin", timeout=600)
+        host.assert_as_it_was(before)
+    finally:
+        host.run(f"dpkg --purge numapin; {INSTALL}", timeout=600)

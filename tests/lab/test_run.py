@@ -7,7 +7,7 @@ from tests.lab.host import CGROUPS, PF
 from tests.test_frozen import key_paths, recorded_keys
 
 pytestmark = pytest.mark.lab
-both = pytest.mark.shapes("two-node", "debian12")
+both = pytest.mark.shapes("lived-in", "debian12")
 
 
 @both
@@ -47,6 +47,7 @@ def test_host_services_never_run_on_exclusive_cpus(host):
     assert host.mask(pinned) == IdSet.of([0])  # Linux 6.1 by itself would have unpinned it
 
 
+@pytest.mark.shapes("two-node")
 @pytest.mark.slow
 def test_ten_simultaneous_runs_share_nothing(host):
     host.run(f"d=/sys/class/net/{PF}/device/sriov_numvfs; echo 0 > $d; echo 7 > $d; udevadm settle")
@@ -125,6 +126,7 @@ def test_signals_terminal_and_exit_status_pass_through(host, daemon):
     assert host.run("numapin run -- no-such-program", check=False).status == 127
 
 
+@pytest.mark.shapes("two-node")
 def test_a_refusal_starts_nothing_and_changes_nothing(host):
     host.configure('[cpu]\noptions = ["strict-cpu-reservation"]')
     shared = host.start_placed("web", "--cpus 500m")

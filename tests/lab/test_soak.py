@@ -8,6 +8,7 @@ pytestmark = [pytest.mark.lab, pytest.mark.slow]
 SECONDS = int(os.environ.get("SOAK_SECONDS", 1800))
 
 
+@pytest.mark.shapes("two-node")
 def test_no_overlap_no_leak_and_flat_memory(host):
     host.configure('[cpu]\nreserved = "0,1"\n[memory]\ngrow-hugepages = { 2Mi = "64Mi" }\n')
     host.write("/etc/systemd/system/test-soak.service", "[Service]\nExecStart=workload sleep\n")

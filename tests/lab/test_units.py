@@ -7,8 +7,9 @@ import pytest
 from numapin.model.idset import IdSet
 from tests.lab.host import CGROUPS, PF
 
-pytestmark = [pytest.mark.lab, pytest.mark.shapes("two-node", "debian12")]
-only_13 = pytest.mark.shapes("two-node")
+pytestmark = [pytest.mark.lab, pytest.mark.shapes("lived-in", "debian12")]
+only_13 = pytest.mark.shapes("lived-in")
+clean = pytest.mark.shapes("two-node")
 
 UNIT = """[Service]
 ExecStart=sh -c 'echo $(workload mask) $NUMAPIN_CPUS $NUMAPIN_VFS > /run/%N.first; exec workload sleep'
@@ -44,6 +45,7 @@ def assert_in_force(host, name, cpus):
 
 
 @pytest.mark.slow
+@pytest.mark.shapes("two-node", "debian12")
 def test_one_request_file_survives_reload_restarts_and_a_reboot(host):
     host.configure(POOL)
     declare(host, "upf", REQUEST)
@@ -115,10 +117,8 @@ def test_an_adopted_unit_is_wide_again_after_release(host):
     host.run(f"! grep -qs '^[0-9]' {cgroup}/cpu.max")
     host.run("systemctl daemon-reload")
     assert host.mask(pid) == cpus
-    if host.shape.suite == "bookworm":
-        assert placed["partition"] == "none" and "no remote partitions" in placed["warnings"][0]
-    else:
-        assert not host.mask(other) & cpus
+    assert placed["fence"] == ("partition" if host.shape.has_remote_partitions else "narrowing")
+    assert not host.mask(other) & cpus
 
     # A sibling's cpuset keeps the controller on, so that the released list cannot just vanish.
     host.numapin("place b --unit test-b --cpus 1")
@@ -149,7 +149,7 @@ def test_a_plain_cgroup_is_adopted_directly(host):
     assert host.mask(pid) == everything == host.mask(1)
 
 
-@only_13
+@clean
 def test_nothing_that_others_manage_is_granted(host):
     by_cpuset = host.service("cpuset", properties="-p AllowedCPUs=8-9")
     by_mask = host.service("mask", properties="-p CPUAffinity=10-11")
@@ -164,7 +164,7 @@ def test_nothing_that_others_manage_is_granted(host):
     assert sum(check["name"] == "others" for check in doctor) == 3
 
 
-@only_13
+@clean
 def test_a_tuned_host_that_confines_its_services_works_as_it_is(host):
     host.run("systemctl set-property --runtime user.slice AllowedCPUs=0-1")
     host.run("systemd-run -q --unit test-u --slice user.slice sleep 1000; taskset -cp 0-1 1")

@@ -35,6 +35,7 @@ def install_the_release(host):
         mount --bind /run/test/release {INSTALLED}""")
 
 
+@pytest.mark.shapes("two-node")
 def test_a_ledger_of_the_first_release_is_taken_over_whole(host):
     host.import_image()
     host.configure(CONFIG)
@@ -77,7 +78,7 @@ def test_a_ledger_of_the_first_release_is_taken_over_whole(host):
         host.run("systemctl restart test-d")
         assert host.mask("$(systemctl show -P MainPID test-d)") == cpus
     finally:
-        host.run("podman rm --all --force --time 0")
+        host.remove_containers()
     host.run("systemctl stop test-d; rm /etc/numapin/workloads.d/d.toml; numapin release --all")
     assert host.read("/sys/fs/cgroup/system.slice/test-adopted.service/cpu.max") == "50000 100000"
     assert "vlan" not in host.run(f"ip link show {PF}").out

@@ -7,7 +7,7 @@ from tests.lab import demo
 from tests.lab.host import CGROUPS, FAR_PF, PEER, PF
 
 pytestmark = pytest.mark.lab
-both = pytest.mark.shapes("two-node", "debian12")
+both = pytest.mark.shapes("lived-in", "debian12")
 NEAR = f"--cpus 2 --near {PF}"
 PAGES, SENT, RECEIVED = 3000, 200, 150
 LOAD = f"receive buffer 8 ready wait pages {PAGES} send {PEER} {SENT} ready sleep"
@@ -38,6 +38,7 @@ def counters(host, device, prefix=""):
     )
 
 
+@pytest.mark.shapes("two-node")
 @pytest.mark.slow
 def test_the_demo_passes_and_then_fails(host, capsys):
     demo.story(host)
@@ -86,6 +87,7 @@ def test_probes_count_known_pages_and_packets(host, aligned):
         assert IdSet.parse(report.flow("sent")["cross_node_cpus"]) <= host.cpus("w")
 
 
+@pytest.mark.shapes("two-node")
 def test_a_vf_in_another_namespace_whose_irq_is_remote(host):
     host.start_placed("w", f"--cpus 2 --vf {PF}=1")
     device = host.netdev("w")
@@ -135,6 +137,7 @@ def test_sockets_on_a_shared_nic_are_told_apart(host):
     assert not reports["near"].failed and reports["far"].failed.keys() == {"traffic"}
 
 
+@pytest.mark.shapes("two-node")
 def test_a_matrix_of_planted_faults(host):
     host.run("echo 4 > /sys/devices/system/node/node0/hugepages/hugepages-2048kB/nr_hugepages")
     steps = {
@@ -248,6 +251,7 @@ def test_a_restart_in_the_window_passes_no_sampled_check(host):
         assert report[name]["verdict"] == "not measured" and "restarted" in report[name]["summary"]
 
 
+@pytest.mark.shapes("two-node")
 def test_piled_threads_workqueues_and_a_hog_without_a_partition(host):
     host.configure('[cpu]\npartition = "none"\nsteer-irqs = false')
     pid = host.start_placed("piled", NEAR, "threads 1 pin 8 spinners 1 ready spin")
@@ -367,6 +371,7 @@ def test_watch_reports_again_and_html_is_written(host):
     host.run("grep -q 'a: ok' /run/test/a.html")
 
 
+@pytest.mark.shapes("two-node")
 def test_audit_finds_faults_in_pins_made_by_hand_and_a_snapshot_agrees(host):
     host.service("narrow", properties="-p AllowedCPUs=0-15 -p CPUAffinity=4-5")
     host.service("quota", properties="-p AllowedCPUs=2 -p AllowedMemoryNodes=0 -p CPUQuota=100%")

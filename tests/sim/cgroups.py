@@ -6,11 +6,14 @@ import itertools
 from numapin.model.idset import EMPTY, IdSet
 from tests.sim.files import Folder, refuse
 
-CONTROLLERS = ("cpuset", "cpu", "memory", "hugetlb")
+CONTROLLERS = ("cpuset", "cpu", "memory", "hugetlb", "pids")
 LIMITS = {
     "cpu.max": "max 100000",
     "cpu.weight": "100",
     "memory.max": "max",
+    "memory.high": "max",
+    "memory.swap.max": "max",
+    "pids.max": "max",
     "hugetlb.2MB.max": "max",
 }
 
@@ -54,10 +57,11 @@ class Cgroup:
 
 
 class Cgroups:
-    """`modern` is Linux 6.12, with remote partitions. Otherwise it is 6.1."""
+    """Of Linux 5.10, 6.1, 6.8, 6.12 or 7.3. The rule of 6.8 is from its source, not from a guest."""
 
-    def __init__(self, hardware, modern):
-        self.hardware, self.modern = hardware, modern
+    def __init__(self, hardware, linux):
+        self.hardware, self.linux = hardware, linux
+        self.modern = linux not in ("5.10", "6.1")  # it has remote partitions
         self._inodes = itertools.count(2)
         self.root = Cgroup("/", None, 1)
         self._fenced = EMPTY
@@ -106,6 +110,8 @@ class Cgroups:
         while level.parent:
             if not (self.modern and cgroup.exclusive and cpus <= level.exclusive):
                 return "Parent is not a partition root"
+            if self.linux == "6.8" and not cpus <= level.cpus:
+                return "Parent is not a partition root"
             level = level.parent
         return ""
 
@@ -114,14 +120,21 @@ class Cgroups:
         partitions = [one for one in self.root.walk() if one.is_partition]
         for partition in partitions:
             partition.invalid = self._obstacle(partition)
+        before = self._fenced
         self._fenced = IdSet.union(one.wanted for one in partitions if one.is_partition)
+        for thread in (one for one in self.root.processes.values() if one.is_kernel_thread):
+            if before != self._fenced and self.linux != "7.3" and not thread.is_fixed:
+                thread.own_mask = self.hardware.cpus - self._fenced
         for cgroup in (one for one in self.root.walk() if one.processes):
             cpus, mems = self.effective_cpus(cgroup), self.effective_mems(cgroup)
             for process in cgroup.processes.values():
-                process.confine(cpus, mems, keeps_own_mask=self.modern)
+                if process.is_kernel_thread:
+                    process.allowed = self.hardware.online
+                else:
+                    process.confine(cpus, mems, keeps_own_mask=self.modern)
 
     def attach(self, process, cgroup):
-        if cgroup.parent and cgroup.enabled - {"cpuset", "cpu"}:
+        if cgroup.parent and cgroup.enabled - {"cpuset", "cpu", "pids"}:
             refuse(errno.EBUSY)
         if process.cgroup:
             del process.cgroup.processes[process.pid]
@@ -143,6 +156,9 @@ class Cgroups:
 
     def _write_cpuset(self, cgroup, file, text):
         if file == "cpuset.cpus.partition":
+            is_refused = text == "isolated" or (text == "root" and self._obstacle(cgroup))
+            if self.linux == "5.10" and is_refused:
+                refuse(errno.EINVAL)
             cgroup.partition, cgroup.invalid = text, cgroup.invalid if text != "member" else ""
             return
         ids, field = IdSet.parse(text), file.rpartition(".")[2]
@@ -153,7 +169,7 @@ class Cgroups:
                 swallowed = not other.exclusive and other.cpus and other.cpus <= ids
                 if ids & other.exclusive or swallowed:
                     refuse(errno.EINVAL)
-        elif not ids and cgroup.populated:
+        elif not ids and cgroup.populated and self.linux != "7.3":
             refuse(errno.ENOSPC)
         elif field == "mems" and not ids <= self.hardware.nodes:
             refuse(errno.EINVAL)
@@ -193,6 +209,10 @@ class Cgroups:
             if self.modern:
                 files["cpuset.cpus.isolated"] = ""
             return files
+        files["memory.numa_stat"] = lambda: "active_anon " + " ".join(
+            f"N{node}={sum(p.size for c in cgroup.walk() for p in c.processes.values() if p.node == node)}"
+            for node in self.hardware.nodes
+        )
         files["cgroup.type"] = "domain"
         files["cgroup.events"] = lambda: f"populated {int(cgroup.populated)}"
         files |= {

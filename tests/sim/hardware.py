@@ -43,10 +43,12 @@ class Hardware:
 
     def _node(self, node):
         total = self.hugepages(node)
+        used = sum(process.size for process in self._processes.values() if process.node == node)
+        free = max(NODE_BYTES - total * HUGEPAGE - used, 0)
         pool = {"nr_hugepages": total, "free_hugepages": total - self.used_hugepages(node)}
         return {
             "cpulist": self.cpus_of(node),
-            "meminfo": f"Node {node} MemTotal: {NODE_BYTES >> 10} kB",
+            "meminfo": f"Node {node} MemTotal: {NODE_BYTES >> 10} kB\nNode {node} MemFree: {free >> 10} kB",
             "distance": " ".join("10" if other == node else "20" for other in self.nodes),
             "hugepages": {f"hugepages-{HUGEPAGE >> 10}kB": pool},
         }

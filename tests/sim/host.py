@@ -6,7 +6,8 @@ import re
 from contextlib import contextmanager
 
 from numapin.host import cgroups as cgroupfs
-from numapin.host.irqs import WORKQUEUES
+from numapin.host import procfs
+from numapin.host.irqs import NET, WORKQUEUES
 from numapin.host.sysfs import CPUS, NODES, PCI
 from numapin.model.errors import HostCannot, WriteFailed
 from numapin.model.idset import IdSet
@@ -18,6 +19,7 @@ from tests.sim.nics import DRIVERS, Nics
 from tests.sim.processes import Process
 from tests.sim.systemd import Systemd
 
+KERNEL_THREADS = {"kthreadd": "0-15", "kswapd1": "8-15", "ksoftirqd/8": "8"}
 IRQBALANCE = "run/irqbalance/irqbalance1.sock"
 
 
@@ -35,15 +37,16 @@ class Trap:
 class SimulatedHost:
     is_root = True
 
-    def __init__(self, scratch, modern=True, with_systemd=True):
-        self.scratch, self.modern, self.with_systemd = scratch, modern, with_systemd
+    def __init__(self, scratch, linux="6.12", with_systemd=True):
+        self.scratch, self.linux, self.with_systemd = scratch, linux, with_systemd
         self.trap, self._pids, self._boots = None, itertools.count(100), itertools.count(1)
         self.boot()
 
     def boot(self):
         self.processes = {}
         self.hardware = Hardware(self.processes)
-        self.cgroups = Cgroups(self.hardware, self.modern)
+        self.cgroups = Cgroups(self.hardware, self.linux)
+        self.modern = self.cgroups.modern
         self.interrupts = Interrupts(self.hardware)
         self.network = Nics(self.interrupts, self.processes, self.step)
         self.systemd = (
@@ -54,6 +57,7 @@ class SimulatedHost:
         tree.put(CPUS, self.hardware.cpu_folder)
         tree.put(NODES, self.hardware.node_folder)
         tree.put(PCI, self.network.folder)
+        tree.put(NET, self.network.links_folder)
         tree.put("sys/bus/pci/drivers", {driver: {"bind": ""} for driver in DRIVERS})
         tree.put(cgroupfs.ROOT, lambda: self.cgroups.folder(self.cgroups.root))
         tree.put(f"{WORKQUEUES}/cpumask", lambda: self.interrupts.workqueues.to_hex())
@@ -61,6 +65,12 @@ class SimulatedHost:
         tree.put("proc/sys/kernel/random/boot_id", f"boot {next(self._boots)}")
         tree.put("etc/machine-id", "0123456789abcdef")
         self.spawn("/init.scope", pid=1)
+        self.kernel_threads = {}
+        for pid, (name, cpus) in enumerate(KERNEL_THREADS.items(), procfs.KTHREADD):
+            self.kernel_threads[name] = thread = self.spawn("/", pid)
+            thread.flags = procfs.KERNEL_THREAD | procfs.FIXED_MASK * ("/" in name)
+            thread.own_mask, thread.size = IdSet.parse(cpus), 0
+        self.kernel_threads["kthreadd"].children = list(range(procfs.KTHREADD + 1, pid + 1))
 
     # What happens on a host without numapin.
 
@@ -136,6 +146,8 @@ class SimulatedHost:
                 self.hardware.resize_pool(int(found[1]), int(text))
             elif found := re.fullmatch(rf"{PCI}/([^/]+)/(.*)", path):
                 self.network.write(*found.groups(), text)
+            elif found := re.fullmatch(rf"{NET}/([^/]+)/queues/(.*)", path):
+                self.network.named(found[1]).interface.queues[found[2]] = IdSet.parse_hex(text)
             elif path == "sys/bus/pci/drivers_probe":
                 self.network.probe(text)
             else:
@@ -159,7 +171,11 @@ class SimulatedHost:
 
     def set_affinity(self, thread, cpus):
         self.step(f"pin {thread}", can_fail=False)
-        if (process := self.processes.get(thread)) and cpus & process.allowed:
+        if (
+            (process := self.processes.get(thread))
+            and cpus & process.allowed
+            and not process.is_fixed
+        ):
             process.own_mask = cpus
 
     def migrate_pages(self, pid, away, to):

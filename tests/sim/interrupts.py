@@ -14,6 +14,8 @@ class Interrupts:
         self.default = self.workqueues = hardware.cpus
         self.masks = {4: hardware.cpus, 24: IdSet.parse("2-3"), 25: IdSet.parse("8-15")}
         self.masks |= {number: IdSet.of([cpu]) for number, cpu in MANAGED.items()}
+        self.fires_on = {}  # where that is not the first CPU of its mask
+        self.out_of_vectors = EMPTY
 
     def checked(self, cpus):
         return cpus if cpus & self.hardware.online else refuse(errno.EINVAL)
@@ -23,12 +25,22 @@ class Interrupts:
             refuse(errno.ENOENT)
         if number in MANAGED:
             refuse(errno.EPERM)
-        self.masks[number] = self.checked(cpus)
+        now, usable = self.effective(number), self.checked(cpus) & self.hardware.online
+        if now not in usable:  # x86 picks by free vectors, on whichever node
+            now = max(usable - self.out_of_vectors or refuse(errno.ENOSPC))
+        self.masks[number], self.fires_on[number] = cpus, now
+
+    def effective(self, number):
+        usable = self.masks[number] & self.hardware.online or self.hardware.online
+        return (
+            self.fires_on[number] if self.fires_on.get(number, 1 << 10) in usable else usable.first
+        )
 
     def _files(self, number):
-        mask = self.masks[number]
-        effective = (mask & self.hardware.online or self.hardware.online).first
-        return {"smp_affinity_list": mask, "effective_affinity_list": effective}
+        return {
+            "smp_affinity_list": self.masks[number],
+            "effective_affinity_list": self.effective(number),
+        }
 
     def folder(self):
         numbered = {str(number): lambda n=number: self._files(n) for number in self.masks}
@@ -42,7 +54,7 @@ class Irqbalance:
         self.cpus, self.irqs = banned, []
 
     def answer(self, command):
-        match command.split():
+        match command[:500].split():
             case ["settings", "cpus", cpus]:
                 self.cpus = EMPTY if cpus == "NULL" else IdSet.parse(cpus)
             case ["settings", "ban", "irqs", *numbers]:

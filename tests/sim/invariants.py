@@ -26,8 +26,9 @@ def assert_in_force(server, claim):
     else:
         taken = cpus_in_force(c for c in server.claims().values() if c.name != claim.name)
         assert all(not process.allowed & taken for process in own), claim
-    if claim.fence != "none":
-        assert not [p.pid for p in host.processes.values() if p not in own and p.mask & cpus], claim
+    if claim.fenced_by != "none":
+        others = (p for p in host.processes.values() if p not in own and not p.is_fixed)
+        assert not [p.pid for p in others if p.mask & cpus], claim
     for node, _, size in placement.hugepages:
         assert host.hardware.hugepages(node) * HUGEPAGE >= size
     for grant in placement.devices:

@@ -20,6 +20,8 @@ class Interface:
     up: bool = False
     addresses: list = field(default_factory=list)
     namespace: object = None  # the process that has it
+    queues: dict = field(default_factory=dict)  # their masks, by file
+    stacked: str = ""  # what another namespace has on it
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Function:
     vfs: list = field(default_factory=list)
     mac: str = NO_MAC  # these two as its PF has set them
     vlan: int = 0
+    more_files: dict = field(default_factory=dict)
 
 
 class Nics:
@@ -74,6 +77,7 @@ class Nics:
         function = self.functions[address]
         function.driver = function.interface = None
         self._interrupts.masks.pop(function.number, None)
+        self._interrupts.fires_on.pop(function.number, None)
 
     def probe(self, address):
         function = self.functions[address]
@@ -115,6 +119,7 @@ class Nics:
         if interface := function.interface:
             files["net"] = {} if interface.namespace else {interface.name: {}}
             files["msi_irqs"] = {str(function.number): "msix"}
+        files |= function.more_files
         if function.pf:
             return files | {"physfn": Symlink(f"{PCI}/{function.pf}")}
         files |= {f"virtfn{n}": Symlink(f"{PCI}/{vf.address}") for n, vf in enumerate(function.vfs)}
@@ -125,7 +130,24 @@ class Nics:
     def folder(self):
         return {address: lambda f=one: self._files(f) for address, one in self.functions.items()}
 
+    def _own_interfaces(self):
+        return [
+            (f, f.interface)
+            for f in self.functions.values()
+            if f.interface and not f.interface.namespace
+        ]
+
+    def links_folder(self):
+        def queues(interface):
+            masks = ([*file.split("/"), mask.to_hex()] for file, mask in interface.queues.items())
+            return {"queues": {queue: {name: mask} for queue, name, mask in masks}}
+
+        return {own.name: queues(own) for _, own in self._own_interfaces() if own.queues}
+
     # The seam's Network.
+
+    def stacked_elsewhere(self):
+        return {f.number: own.stacked for f, own in self._own_interfaces() if own.stacked}
 
     def _of(self, link):
         for function in self.functions.values():

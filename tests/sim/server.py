@@ -26,6 +26,7 @@ from numapin.model.errors import NumapinError
 from numapin.model.idset import IdSet
 from tests import nri_runtime
 from tests.outcome import Outcome
+from tests.sim.cgroups import LIMITS
 from tests.sim.host import Crash, SimulatedHost, Trap
 
 PF, FAR_PF = "enp129s0", "enp65s0"  # on nodes 1 and 0, as in the lab
@@ -34,9 +35,9 @@ PF, FAR_PF = "enp129s0", "enp65s0"  # on nodes 1 and 0, as in the lab
 class Server:
     """A context manager. Its files are in memory, since a disk's syncs would take most of the time."""
 
-    def __init__(self, config="", modern=True, with_systemd=True):
+    def __init__(self, config="", linux="6.12", with_systemd=True):
         self.folder = Path(tempfile.mkdtemp(dir="/dev/shm"))
-        self.host = SimulatedHost(self.folder, modern, with_systemd)
+        self.host = SimulatedHost(self.folder, linux, with_systemd)
         self.site = Site(self.host, f"{self.folder}/config.toml", f"{self.folder}/state")
         self.state_dir, self.run_dir = map(Path, self.site.folders)
         self.events = []  # of the daemon's turns and of the hooks
@@ -244,16 +245,7 @@ class Server:
             cpus = IdSet() if cgroup.cpus == everyones else cgroup.cpus
             mems = IdSet() if cgroup.mems == host.hardware.nodes else cgroup.mems
             own = (cpus, mems, cgroup.exclusive, cgroup.partition, *cgroup.limits.values())
-            is_plain = own == (
-                IdSet(),
-                IdSet(),
-                IdSet(),
-                "member",
-                "max 100000",
-                "100",
-                "max",
-                "max",
-            )
+            is_plain = own == (IdSet(), IdSet(), IdSet(), "member", *LIMITS.values())
             if (
                 not is_plain
                 or cgroup.attributes
@@ -262,15 +254,20 @@ class Server:
                 state[cgroup.path] = (*own, *cgroup.attributes)
         for pid, process in host.processes.items():
             state[f"pid {pid}"] = process.cgroup.path, process.mask, process.mems
+            if process.size > 4 << 20:
+                state[f"pid {pid}"] += process.node, process.bound_to
         for unit in host.systemd.units.values() if host.systemd else ():
             if (own := {f: v for f, v in unit.properties.items() if v}) or unit.drop_ins:
                 state[unit.name] = own, dict(unit.drop_ins)
         interrupts = host.interrupts
-        state |= {f"irq {number}": mask for number, mask in interrupts.masks.items()}
+        state |= {
+            f"irq {n}": (mask, interrupts.effective(n)) for n, mask in interrupts.masks.items()
+        }
         state["default masks"] = interrupts.default, interrupts.workqueues
         if host.irqbalance:
             state["irqbalance"] = host.irqbalance.cpus, sorted(host.irqbalance.irqs)
         state |= {address: repr(one) for address, one in host.network.functions.items() if one.pf}
+        state["queues"] = host.network.links_folder()
         state["environment files"] = sorted(path.name for path in self.run_dir.glob("env/*.env"))
         return state
 

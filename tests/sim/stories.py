@@ -18,18 +18,22 @@ mac = "stable"
 EVERYTHING = "--cpus 2 --memory 64Mi --hugepages 2Mi=16Mi --vf bound=1"
 HOSTS = {
     "6.12": {},
-    "6.1": {"modern": False},
+    "6.1": {"linux": "6.1"},
+    "5.10": {"linux": "5.10"},
+    "6.8": {"linux": "6.8"},
+    "7.3": {"linux": "7.3"},
     "6.12 without systemd": {"with_systemd": False},
-    "6.1 without systemd": {"modern": False, "with_systemd": False},
+    "6.1 without systemd": {"linux": "6.1", "with_systemd": False},
 }
 STORIES = {}
 
 
 def lived_in(config=CONFIG, **host):
-    """It has irqbalance, a process with a mask of its own, and a shared workload on each node."""
+    """It has irqbalance, RPS, a process with a mask of its own, and a shared workload on each node."""
     server = Server(config, **host)
     server.host.start_irqbalance(IdSet.of([1]))
     server.host.spawn().own_mask = IdSet.of([0])
+    server.host.network.named(FAR_PF).interface.queues["rx-0/rps_cpus"] = IdSet.parse("2-15")
     if server.host.systemd:
         server.service("neighbour")
         server.numapin(f"place neighbour --unit neighbour --cpus 500m --near {PF}")
@@ -68,6 +72,13 @@ def a_shared_process_with_a_vf(server):
 def an_adopted_unit(server):
     server.service("w", **{"cpu.max": "50000 100000"})
     return lambda: server.command(f"place w --unit w {EVERYTHING}"), release(server)
+
+
+@story("6.12", "6.1")
+def a_unit_that_is_pinned_elsewhere(server):
+    process = server.service("w")
+    process.own_mask, process.size = IdSet.parse("4-5"), 64 << 20
+    return lambda: server.command(f"place w --unit w --cpus 2 --near {PF}"), release(server)
 
 
 @story("6.12", "6.1 without systemd")

@@ -18,6 +18,7 @@ class Unit:
     drop_ins: dict = field(default_factory=dict)
     state: str = "inactive"
     main_pid: int = 0
+    stops_with: str | None = None
 
     @property
     def cgroup(self):
@@ -83,6 +84,12 @@ class Systemd:
     def main_pid(self, service):
         return self.units[service].main_pid if service in self.units else 0
 
+    def files_of(self, unit):
+        return [f"/etc/systemd/system/{unit}"]
+
+    def root_of(self, service):
+        return ""
+
     def is_running(self, service):
         return service in self.units and self.units[service].state == "active"
 
@@ -119,12 +126,13 @@ class Systemd:
         self.activate(unit := self.load(name, parent, transient=True, **settings))
         return unit
 
-    def start_around(self, pids, cgroup, settings):
+    def start_around(self, pids, cgroup, settings, owner):
         parent, _, name = cgroup.rpartition("/")
         if name.endswith(".slice"):
             self._start(name, "", settings)
             parent, name, settings = cgroup, name.removesuffix(".slice") + ".scope", {}
         scope = self._start(name, parent, settings)
+        scope.stops_with = owner
         for pid in (pid for pid in pids if pid in self._processes):
             self._cgroups.attach(self._processes[pid], self._cgroups.get(scope.cgroup))
         self.collect()

@@ -25,8 +25,8 @@ class SimulatedRig:
         return self.server.service(name).pid
 
 
-@pytest.mark.parametrize("modern", [True, False], ids=["6.12", "6.1"])
+@pytest.mark.parametrize("linux", ["6.12", "6.1"])
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
-def test_the_simulation_keeps_the_contract(scenario, modern):
-    with Server(modern=modern) as server:
+def test_the_simulation_keeps_the_contract(scenario, linux):
+    with Server(linux=linux) as server:
         scenario(server.host, SimulatedRig(server))

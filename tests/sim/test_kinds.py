@@ -64,7 +64,7 @@ def test_an_empty_cgroup_keeps_its_claim_and_a_later_one_of_its_path_is_left_alo
 
 
 def test_an_old_kernel_cannot_fence_an_adopted_unit_and_says_so():
-    with Server(modern=False) as server:
+    with Server(linux="6.1") as server:
         server.service("a")
         assert "no remote partitions" in server.numapin("place a --unit a --cpus 2")["warnings"][0]
 

@@ -50,9 +50,9 @@ def pick(things, number):
 class Histories(RuleBasedStateMachine):
     """`running` is what the operator was told is placed, and has neither ended nor released."""
 
-    @initialize(modern=st.booleans())
-    def boot(self, modern):
-        self.server = server = Server(CONFIG, modern=modern)
+    @initialize(linux=st.sampled_from(["6.12", "6.1", "6.8", "5.10", "7.3"]))
+    def boot(self, linux):
+        self.server = server = Server(CONFIG, linux=linux)
         self.host, self.numbers = server.host, count()
         self.host.start_irqbalance(IdSet())
         self.bystander = server.service("bystander", **{"cpuset.cpus": str(PINNED_BY_HAND)})

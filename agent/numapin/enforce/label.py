@@ -14,7 +14,7 @@ NO_LABEL = (errno.ENOENT, errno.ENODEV, errno.ENODATA, errno.EPERM, errno.EOPNOT
 
 def _set(scene: Scene, claim: Claim, label: str | None) -> None:
     host, cgroup = scene.host, claim.cgroup or ""
-    if claim.cgroup_id not in (0, cgroups.id_of(cgroup, host.tree)):
+    if not cgroup or claim.cgroup_id not in (0, cgroups.id_of(cgroup, host.tree)):
         return
     try:
         if host.tree.attribute(cgroups.ROOT + cgroup, ATTRIBUTE) != label:

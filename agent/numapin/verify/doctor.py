@@ -89,7 +89,8 @@ def _enforcement(view: View) -> Iterator[Diagnosis]:
     if lack:
         return
     old = HostCannot(
-        "this kernel has no remote partitions, so around an adopted unit or a container the other cgroups are narrowed",
+        "this kernel has no remote partitions, "
+        "so around an adopted unit or a container the other cgroups are narrowed",
         "declare such units in workloads.d, or use Linux 6.8 or later",
     )
     yield _unless(

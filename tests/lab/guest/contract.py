@@ -228,7 +228,7 @@ def pages_move_on_request(host, rig):
 @scenario
 def a_scope_starts_with_its_settings_and_ends_with_its_process(host, rig):
     systemd, pid, cgroup = host.systemd, rig.spawn(), "/test.slice/test-contract.scope"
-    systemd.start_around([pid], cgroup, {"cpuset.cpus": "2-3", "cpu.max": "50000 100000"})
+    systemd.start_around([pid], cgroup, {"cpuset.cpus": "2-3", "cpu.max": "50000 100000"}, None)
     assert (cgroups.of_pid(pid, host.tree), mask(host, pid)) == (cgroup, TWO)
     assert read(host, cgroup, "cpu.max") == "50000 100000"
     assert systemd.cgroup_of("test-contract.scope") == cgroup
@@ -291,6 +291,32 @@ def an_interrupt_moves_unless_the_kernel_manages_it(host, rig):
             host.write(path, irq.allowed)
         outcomes.add(bool(refused))
     assert outcomes == {True, False}
+
+
+@scenario
+def an_interrupt_keeps_its_cpu_while_that_is_in_its_mask(host, rig):
+    irq = irqs.read_irq(irqs.of_device(first_vf(host)[0].pci_address, host.tree)[0], host.tree)
+    path = f"proc/irq/{irq.number}/smp_affinity_list"
+    for cpus in ("5", "0-7"):
+        host.write(path, cpus)
+        assert irqs.effective(irq.number, host.tree) == IdSet.of([5])
+    for cpus in (irq.effective, irq.allowed):
+        host.write(path, cpus)
+
+
+@scenario
+def a_partition_resets_the_masks_of_kernel_threads_that_are_not_tied_to_a_cpu(host, rig):
+    everything, threads = shared(host), procfs.kernel_threads(host.tree)
+    stats = {thread: stat for thread in threads if (stat := procfs.stat(thread, host.tree))}
+    before = {t: mask(host, t) for t, stat in stats.items() if not stat.flags & procfs.FIXED_MASK}
+    assert len(before) < len(stats) and any(cpus != everything for cpus in before.values())
+    make(host, A, TWO)
+    for state in ("root", "member"):
+        write(host, A, PARTITION, state)
+    after = {mask(host, thread) for thread in before} - {IdSet()}
+    for thread, cpus in before.items():
+        host.set_affinity(thread, cpus)
+    assert after == {everything}
 
 
 def first_vf(host):
@@ -433,9 +459,12 @@ if __name__ == "__main__":
     live, failures = LiveHost(), {}
     for one in SCENARIOS:
         live_rig = LiveRig()
+        masks = {thread: mask(live, thread) for thread in procfs.kernel_threads(live.tree)}
         try:
             one(live, live_rig)
         except Exception:
             failures[one.__name__] = traceback.format_exc()
         live_rig.clear_up(live)
+        for thread in (t for t, cpus in masks.items() if mask(live, t) != cpus):
+            live.set_affinity(thread, masks[thread])
     print(json.dumps({"ran": len(SCENARIOS), "failures": failures}))

@@ -1,0 +1,93 @@
+"""Interrupts, queues and kernel threads leave exclusive CPUs, stay on their nodes, and return."""
+
+import pytest
+
+from numapin.model.idset import IdSet
+from tests.sim.server import FAR_PF, PF, Server
+
+NODE_0, EVERYTHING = IdSet.parse("0-7"), IdSet.parse("0-15")
+
+
+def give_queues(server, name, masks, first=200):
+    """Returns their interrupts. Each is a mask, and the CPU in it that the queue fires on."""
+    interrupts, numbers = server.host.interrupts, range(first, first + len(masks))
+    for number, (mask, cpu) in zip(numbers, masks, strict=True):
+        interrupts.masks[number], interrupts.fires_on[number] = IdSet.parse(mask), cpu
+    server.host.network.named(name).more_files["msi_irqs"] = dict.fromkeys(map(str, numbers), "")
+    return numbers
+
+
+@pytest.mark.parametrize(
+    "masks", [[("2", 2), ("3", 3), ("4", 4)], [("0-15", 2), ("0-15", 3), ("0-15", 4)]]
+)
+def test_a_neighbours_queues_stay_on_their_node_and_apart(server, masks):
+    numbers, interrupts = give_queues(server, FAR_PF, masks), server.host.interrupts
+    before = server.state()
+    server.place("a", f"--cpus 2 --near {FAR_PF}")
+    during = [interrupts.effective(number) for number in numbers]
+    assert str(server.cpus("a")) == "2-3" and len(set(during)) == 3
+    assert IdSet.of(during) <= NODE_0 - server.cpus("a")
+    server.reconcile()
+    assert [interrupts.effective(number) for number in numbers] == during
+    server.place("b", f"--cpus 2 --near {FAR_PF}")
+    server.numapin("release a")
+    assert [interrupts.effective(number) for number in numbers[:2]] == [2, 3]
+    server.numapin("release b")
+    assert not server.changes_since(before).keys() & {f"irq {number}" for number in numbers}
+
+
+def test_a_queue_that_must_leave_its_node_is_named(server):
+    (number,) = give_queues(server, PF, [("12", 12)])
+    pid = server.host.spawn().pid
+    warnings = server.numapin(f"place a --pid {pid} --cpus 8 --near {PF}")["warnings"]
+    assert "left their node" in warnings[0] and str(number) in warnings[0]
+
+
+def test_an_interrupt_without_a_free_vector_is_not_called_unmovable(server):
+    (number,) = give_queues(server, FAR_PF, [("2", 2)])
+    server.host.interrupts.out_of_vectors = EVERYTHING
+    placed = server.numapin(f"place a --pid {server.host.spawn().pid} --cpus 2 --near {FAR_PF}")
+    assert placed["unmovable_irqs"] == [30]
+    assert "no vector is free" in placed["warnings"][0] and str(number) in placed["warnings"][0]
+    server.host.interrupts.out_of_vectors = IdSet()
+    server.reconcile()
+    assert server.host.interrupts.effective(number) not in server.cpus("a")
+
+
+def test_rps_and_xps_leave_exclusive_cpus_unless_they_are_the_workloads_own(server):
+    network, lists = server.host.network, {"rx-0/rps_cpus": "8-9", "tx-0/xps_cpus": "8-10"}
+    for name in (FAR_PF, PF, f"{PF}v0"):
+        network.named(name).interface.queues = {f: IdSet.parse(cpus) for f, cpus in lists.items()}
+    before = server.state()
+    server.place("a", f"--cpus 2 --vf {PF}=1 --near {PF}")
+    during = [
+        list(map(str, network.named(n).interface.queues.values())) for n in (FAR_PF, PF, f"{PF}v0")
+    ]
+    assert during == [["10-15", "10"], ["10-15", "8-10"], ["8-9", "8-10"]]
+    server.numapin("release a")
+    assert server.state()["queues"] == before["queues"]
+
+
+@pytest.mark.parametrize("linux", ["6.1", "6.12", "7.3"])
+def test_kernel_threads_leave_exclusive_cpus_and_keep_their_nodes(linux):
+    with Server(linux=linux) as server:
+
+        def masks():
+            return [str(thread.mask) for thread in server.host.kernel_threads.values()]
+
+        before, first = masks(), server.place("a", f"--cpus 2 --near {PF}")
+        server.place("b", f"--cpus 2 --near {FAR_PF}")
+        assert masks() == ["0-1,4-7,10-15", "10-15", "8"]
+        server.host.kill(first)  # which ends its partition behind numapin's back
+        server.numapin("release b")
+        assert masks() == before
+
+
+def test_irqbalance_is_sent_no_more_than_it_reads(server):
+    server.host.start_irqbalance(IdSet())
+    server.host.irqbalance.irqs = [77]
+    numbers = give_queues(server, f"{PF}v0", [("0-15", 9)] * 150, first=1000)
+    placed = server.numapin(f"place a --pid {server.host.spawn().pid} --cpus 2 --vf {PF}=1")
+    own, *banned = server.host.irqbalance.irqs
+    assert own == 77 and banned == list(numbers[: len(banned)]) and len(banned) > 90
+    assert f"may move IRQs {numbers[len(banned)]}-{numbers[-1]}" in placed["warnings"][0]
