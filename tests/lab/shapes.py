@@ -53,7 +53,7 @@ class Shape:
             ]
         if self.lived_in:
             args += [
-                "-blockdev null-co,node-name=zeroes,size=64M,read-zeroes=on",
+                "-blockdev null-co,node-name=zeroes,size=67108864,read-zeroes=on",
                 "-device nvme,drive=zeroes,serial=lab,bus=pcie.0",
             ]
         return " ".join(args).split()

@@ -129,7 +129,7 @@ class Cgroups:
             cpus, mems = self.effective_cpus(cgroup), self.effective_mems(cgroup)
             for process in cgroup.processes.values():
                 if process.is_kernel_thread:
-                    process.allowed = self.hardware.online
+                    process.allowed = self.hardware.cpus
                 else:
                     process.confine(cpus, mems, keeps_own_mask=self.modern)
 

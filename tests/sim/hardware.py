@@ -37,7 +37,7 @@ class Hardware:
         }
 
     def cpu_folder(self):
-        return {"online": self.online} | {
+        return {"online": self.online, "present": self.cpus, "offline": self.cpus - self.online} | {
             f"cpu{cpu}": lambda c=cpu: self._cpu(c) for cpu in self.cpus
         }
 

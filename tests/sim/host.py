@@ -69,7 +69,7 @@ class SimulatedHost:
         for pid, (name, cpus) in enumerate(KERNEL_THREADS.items(), procfs.KTHREADD):
             self.kernel_threads[name] = thread = self.spawn("/", pid)
             thread.flags = procfs.KERNEL_THREAD | procfs.FIXED_MASK * ("/" in name)
-            thread.own_mask, thread.size = IdSet.parse(cpus), 0
+            thread.name, thread.own_mask, thread.size = name, IdSet.parse(cpus), 0
         self.kernel_threads["kthreadd"].children = list(range(procfs.KTHREADD + 1, pid + 1))
 
     # What happens on a host without numapin.

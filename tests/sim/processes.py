@@ -9,7 +9,7 @@ HUGEPAGE = 2 << 20
 
 class Process:
     def __init__(self, pid):
-        self.pid, self.cgroup = pid, None
+        self.pid, self.cgroup, self.name = pid, None, "workload"
         self.allowed = self.own_mask = self.mems = EMPTY
         self.node, self.size = 0, 4 << 20  # of its memory
         self.bound_to = EMPTY  # by its memory policy
@@ -47,7 +47,7 @@ class Process:
         return "\n".join(lines)
 
     def folder(self):
-        stat = f"{self.pid} (workload) S {self.parent} 0 0 0 0 {self.flags}" + " 0" * 34
+        stat = f"{self.pid} ({self.name}) S {self.parent} 0 0 0 0 {self.flags}" + " 0" * 34
         return {
             "cgroup": f"0::{self.cgroup.path}",
             "status": lambda: f"Cpus_allowed_list:\t{self.mask}",

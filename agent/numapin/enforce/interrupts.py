@@ -3,7 +3,6 @@
 import errno
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -99,12 +98,12 @@ class _Round:
     def _new_home(self, key: str, original: IdSet, home: IdSet) -> IdSet:
         """On its node, and as far as can be on a CPU with no other queue of its device."""
         goal, current = self.goal, self.current[key]
-        if not (beside := goal.beside(home)):
-            self.off_node.append(key)
-        allowed = beside or goal.housekeeping
+        allowed = goal.beside(home) or goal.housekeeping
         allowed = (allowed & original) or allowed
         if len(current) == 1 and current <= allowed:
             return current
+        if not goal.beside(home):
+            self.off_node.append(key)
         own, all_ = self._load(self.queues.get(key, ())), self._load(list(self.fires_on))
         self.fires_on[key] = IdSet.of([min(allowed, key=lambda cpu: (own[cpu], all_[cpu]))])
         return self.fires_on[key]
@@ -122,14 +121,20 @@ class _Round:
         self.homes[key] = home
         return plain if own else self._new_home(key, original, home)
 
+    def _homeward(self, wanted: Mapping[str, IdSet]) -> dict[str, IdSet]:
+        return {key: home for key, home in self.homes.items() if home <= wanted[key]}
+
     def _write(self, key: str, cpus: IdSet) -> None:
         host, file = self.scene.host, f"proc/irq/{key}/smp_affinity_list"
         if key in MASKS:
             host.write(MASKS[key], cpus.to_hex())
             return
         if (home := self.homes.get(key, cpus)) != cpus and home <= cpus:
-            with suppress(WriteFailed):  # its CPU is offline, or out of vectors
+            try:
                 host.write(file, home)
+            except WriteFailed as error:
+                if error.errno not in (errno.EINVAL, errno.ENOSPC):  # offline, or out of vectors
+                    raise
         host.write(file, cpus)
 
     def _save_homes(self, homes: Mapping[str, IdSet]) -> None:
@@ -153,7 +158,7 @@ class _Round:
         wanted = {key: self._wanted(key, original) for key, original in originals.items()}
         drifted = saved.drifted(current, wanted)
         self._save_homes(self.homes)
-        refused = saved.bring(current, originals, wanted, self._write)
+        refused = saved.bring(current, originals, wanted, self._write, self._homeward(wanted))
         now = wanted | {key: current[key] for key in refused}
         # Without interrupt remapping a move waits for the interrupt, and the next write ends it.
         self.not_home = [

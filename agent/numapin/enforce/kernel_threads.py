@@ -21,18 +21,29 @@ class Masks(NamedTuple):
     current: IdSet
 
 
+def _by_mask(scene: Scene) -> dict[IdSet, list[int]]:
+    tree, found = scene.host.tree, dict[IdSet, list[int]]()
+    if not scene.machine.offline:
+        return procfs.threads_by_mask(procfs.kernel_threads(tree), tree)
+    for thread in procfs.kernel_threads(tree):
+        if mask := procfs.listed_affinity(thread, tree):
+            found.setdefault(mask, []).append(thread)
+    return found
+
+
 def _read(scene: Scene) -> dict[int, Masks]:
     """A mask that is neither ours nor the kernel's reset is a new original."""
     tree, saved, found = scene.host.tree, scene.saved.get(SECTION), {}
+    everything = scene.machine.cpus | scene.machine.offline
     shared = cgroups.effective("/", "cpus", tree)
-    for mask, threads in procfs.threads_by_mask(procfs.kernel_threads(tree), tree).items():
+    for mask, threads in _by_mask(scene).items():
         is_reset, text = shared <= mask, str(mask)
         for thread in threads:
             original, *ours = saved.get(str(thread), ("",))
             if original and original != text and (is_reset or text in ours):
                 found[thread] = Masks(IdSet.parse(original), mask)
             else:
-                found[thread] = Masks(scene.machine.cpus if is_reset else mask, mask)
+                found[thread] = Masks(everything if is_reset else mask, mask)
     return found
 
 

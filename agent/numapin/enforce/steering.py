@@ -10,6 +10,7 @@ from numapin.model.claim import Claim, cpus_in_force, exclusive_cpus
 from numapin.model.errors import WriteFailed
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine
+from numapin.model.request import NOTHING
 
 
 class Goal(NamedTuple):
@@ -82,20 +83,26 @@ class SavedMasks:
         originals: Mapping[str, IdSet],
         wanted: Mapping[str, IdSet],
         write: Callable[[str, IdSet], None],
+        passing: Mapping[str, IdSet] = NOTHING,
     ) -> dict[str, WriteFailed]:
-        """Saves, and then writes each mask that differs. Returns the kernel's refusals."""
+        """Saves, and then writes each mask that differs. Returns the kernel's refusals.
+
+        `passing` has the masks that `write` sets for a moment, on its way.
+        """
         masks = {key: Steered(originals[key], (now,)) for key, now in current.items()}
         changes = {key: cpus for key, cpus in wanted.items() if cpus != current[key]}
-        refused = {}
+        for key, cpus in changes.items():
+            masks[key] = Steered(originals[key], (cpus, current[key], passing.get(key, cpus)))
         if changes:
-            either = {k: Steered(originals[k], (cpus, current[k])) for k, cpus in changes.items()}
-            self._save(masks | either)
+            self._save(masks)
+        refused = {}
         for key, cpus in changes.items():
             try:
                 write(key, cpus)
                 masks[key] = Steered(originals[key], (cpus,))
             except WriteFailed as error:
                 refused[key] = error
+                masks[key] = Steered(originals[key], (current[key], passing.get(key, current[key])))
         self._save(masks)
         return refused
 

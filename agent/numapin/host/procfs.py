@@ -69,15 +69,16 @@ def descendants(pid: int, tree: Tree) -> list[int]:
         return []
 
 
+def listed_affinity(thread: int, tree: Tree) -> IdSet:
+    """Slower than `affinity`, but with the CPUs that are offline."""
+    status = tree.read(f"proc/{thread}/status") or ""
+    return IdSet.parse(status.partition("Cpus_allowed_list:")[2].partition("\n")[0].strip())
+
+
 def affinity(thread: int, tree: Tree) -> IdSet:
     """Empty for a thread that has ended."""
     if tree is not LIVE:
-        return IdSet.parse(
-            (tree.read(f"proc/{thread}/status") or "")
-            .partition("Cpus_allowed_list:")[2]
-            .partition("\n")[0]
-            .strip()
-        )
+        return listed_affinity(thread, tree)
     try:
         return IdSet.of(os.sched_getaffinity(thread))
     except OSError:

@@ -31,7 +31,8 @@ def drift_seen(view: View, claim: Claim) -> str:
     with suppress(HostCannot):  # systemd is out of reach
         if view.is_running(claim):
             found = "; ".join(effects.drift(view, claim, effects.IN_CGROUP))
-            return found or kind_of(claim).departure(view.host, claim)
+            found = found or kind_of(claim).departure(view.host, claim)
+            return found if found and view.is_running(claim) else ""  # it may just have ended
     return ""
 
 

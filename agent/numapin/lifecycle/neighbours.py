@@ -146,8 +146,7 @@ def held_by_neighbours(
 
 def all_neighbours(view: View) -> list[Holding]:
     """What `audit`, `doctor` and an export list."""
-    planner = view.planner
+    planner, claims = view.planner, view.recorded_claims
     pfs = sorted({device.pf for device in planner.machine.devices if device.pf})
-    stocks = dict.fromkeys((*planner.inventory.stocks, *pfs), 1)
-    everything = Request("", hugepages={1: 1}, vfs=stocks)
-    return held_by_neighbours(view, view.recorded_claims, [everything])
+    every_device = Request("", vfs=dict.fromkeys((*planner.inventory.stocks, *pfs), 1))
+    return [*held_by_neighbours(view, claims, [every_device]), used_hugepages(view, claims)]

@@ -80,6 +80,27 @@ def _declared_in_roots(view: View) -> Iterator[Diagnosis]:
                 yield Diagnosis("declared", "limited", summary, "set RootDirectoryStartOnly=yes")
 
 
+def _fences(view: View) -> Iterator[Diagnosis]:
+    for claim in status(view).claims:
+        if claim.placement.exclusive and claim.state == "active":
+            holds = claim.fenced_by != "none" and not claim.degraded
+            summary = "; ".join(filter(None, (f"{claim.name}: {claim.fence_text}", claim.degraded)))
+            remedy = None if holds else f"numapin status {claim.name} says more"
+            yield Diagnosis("fence", "ok" if holds else "limited", summary, remedy)
+
+
+def _neighbours(view: View) -> Iterator[Diagnosis]:
+    try:
+        found = [held for held in all_neighbours(view) if held.listed]
+    except HostCannot as error:
+        yield _unless("others", error, "")
+        return
+    for held in found:
+        remedy = "place that workload with numapin, or unpin it" if held.cpus else None
+        summary = f"{held.listed} will not be granted: {held.holder}"
+        yield Diagnosis("others", "limited", summary, remedy)
+
+
 def _enforcement(view: View) -> Iterator[Diagnosis]:
     host = view.host
     no_root = None if host.is_root else abilities.needs_root("placing, and eBPF,")
@@ -114,16 +135,8 @@ def _enforcement(view: View) -> Iterator[Diagnosis]:
             "broken",
         )
     yield from _declared_in_roots(view)
-    for claim in status(view).claims:
-        if claim.placement.exclusive and claim.state == "active":
-            holds = claim.fenced_by != "none" and not claim.degraded
-            summary = "; ".join(filter(None, (f"{claim.name}: {claim.fence_text}", claim.degraded)))
-            remedy = None if holds else f"numapin status {claim.name} says more"
-            yield Diagnosis("fence", "ok" if holds else "limited", summary, remedy)
-    for held in (one for one in all_neighbours(view) if one.listed):
-        remedy = "place that workload with numapin, or unpin it" if held.cpus else None
-        summary = f"{held.listed} will not be granted: {held.holder}"
-        yield Diagnosis("others", "limited", summary, remedy)
+    yield from _fences(view)
+    yield from _neighbours(view)
 
 
 def _probes() -> Iterator[Diagnosis]:

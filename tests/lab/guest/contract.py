@@ -305,18 +305,14 @@ def an_interrupt_keeps_its_cpu_while_that_is_in_its_mask(host, rig):
 
 
 @scenario
-def a_partition_resets_the_masks_of_kernel_threads_that_are_not_tied_to_a_cpu(host, rig):
-    everything, threads = shared(host), procfs.kernel_threads(host.tree)
-    stats = {thread: stat for thread in threads if (stat := procfs.stat(thread, host.tree))}
-    before = {t: mask(host, t) for t, stat in stats.items() if not stat.flags & procfs.FIXED_MASK}
-    assert len(before) < len(stats) and any(cpus != everything for cpus in before.values())
-    make(host, A, TWO)
-    for state in ("root", "member"):
-        write(host, A, PARTITION, state)
-    after = {mask(host, thread) for thread in before} - {IdSet()}
-    for thread, cpus in before.items():
-        host.set_affinity(thread, cpus)
-    assert after == {everything}
+def a_kernel_thread_takes_a_mask_unless_it_is_tied_to_its_cpu(host, rig):
+    stats = {t: procfs.stat(t, host.tree) for t in procfs.kernel_threads(host.tree)}
+    for name, can_move in (("kswapd1", True), ("ksoftirqd/8", False)):
+        thread, stat = next((t, s) for t, s in stats.items() if s and s.name == name)
+        before = mask(host, thread)
+        host.set_affinity(thread, TWO)
+        assert (mask(host, thread) == TWO) == can_move != bool(stat.flags & procfs.FIXED_MASK)
+        host.set_affinity(thread, before)
 
 
 def first_vf(host):
