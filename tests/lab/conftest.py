@@ -4,7 +4,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.lab import neighbours
 from tests.lab.host import Host
 from tests.lab.shapes import SHAPES
 
@@ -44,7 +43,6 @@ def lab(pytestconfig):
 def host(lab, shape):
     """On the lived-in guest, a test also fails if any neighbour has lost something."""
     guest = lab(shape)
-    before = neighbours.possessions(guest) if guest.shape.lived_in else None
     yield guest
     guest.clean()
-    assert not (before and neighbours.losses(guest, before))
+    assert not guest.neighbours_losses()

@@ -104,6 +104,17 @@ class Host(Guest):
             self.import_image()
             self.run(neighbours.MOVE_IN, timeout=240)
         self.clean()
+        self._possessions = self._what_neighbours_have()
+
+    def _what_neighbours_have(self):
+        lines = self.run(neighbours.POSSESSIONS).out.splitlines() if self.shape.lived_in else ()
+        return dict(line.split(":", 1) for line in lines)
+
+    def neighbours_losses(self):
+        """Since this was last asked."""
+        before, after = self._possessions, self._what_neighbours_have()
+        self._possessions = after
+        return {key: (had, after.get(key)) for key, had in before.items() if had != after.get(key)}
 
     def clean(self):
         self.run(CLEAN, timeout=900)  # a benchmark leaves a thousand claims

@@ -52,12 +52,3 @@ for irq in /sys/class/net/{NIC}{{,v0,v1,v2}}/device/msi_irqs/*; do
     echo "node of IRQ ${{irq##*/}}: $((cpu / 8))"
 done
 """
-
-
-def possessions(host):
-    return dict(line.split(":", 1) for line in host.run(POSSESSIONS).out.splitlines())
-
-
-def losses(host, before):
-    after = possessions(host)
-    return {key: (had, after.get(key)) for key, had in before.items() if had != after.get(key)}

@@ -161,7 +161,7 @@ def test_nothing_that_others_manage_is_granted(host):
     assert host.run("numapin run --cpus 4 -- workload mask").out == "12,13,14,15"
     assert (str(host.mask(by_cpuset)), str(host.mask(by_mask))) == ("8-9", "10-11")
     doctor = host.numapin("doctor")["checks"]
-    assert sum(check["name"] == "others" for check in doctor) == 3
+    assert sum(check["name"] == "others" and "CPU" in check["summary"] for check in doctor) == 3
 
 
 @clean

@@ -19,7 +19,7 @@ from tests.sim.nics import DRIVERS, Nics
 from tests.sim.processes import Process
 from tests.sim.systemd import Systemd
 
-KERNEL_THREADS = {"kthreadd": "0-15", "kswapd1": "8-15", "ksoftirqd/8": "8"}
+KERNEL_THREADS = {"kthreadd": "0-15", "kswapd0": "0-7", "kswapd1": "8-15", "ksoftirqd/8": "8"}
 IRQBALANCE = "run/irqbalance/irqbalance1.sock"
 
 

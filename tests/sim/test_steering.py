@@ -77,10 +77,17 @@ def test_kernel_threads_leave_exclusive_cpus_and_keep_their_nodes(linux):
 
         before, first = masks(), server.place("a", f"--cpus 2 --near {PF}")
         server.place("b", f"--cpus 2 --near {FAR_PF}")
-        assert masks() == ["0-1,4-7,10-15", "10-15", "8"]
+        assert masks() == ["0-1,4-7,10-15", "0-1,4-7", "10-15", "8"]
         server.host.kill(first)  # which ends its partition behind numapin's back
         server.numapin("release b")
         assert masks() == before
+
+
+def test_a_kernel_thread_whose_node_is_all_that_is_shared_keeps_its_mask(server):
+    before = server.state()
+    server.place("a", f"--cpus 8 --near {PF}")
+    server.numapin("release a")
+    assert not server.changes_since(before)
 
 
 def test_irqbalance_is_sent_no_more_than_it_reads(server):

@@ -40,7 +40,7 @@ def _read(scene: Scene) -> dict[int, Masks]:
         is_reset, text = shared <= mask, str(mask)
         for thread in threads:
             original, *ours = saved.get(str(thread), ("",))
-            if original and original != text and (is_reset or text in ours):
+            if original and (is_reset or text in ours):
                 found[thread] = Masks(IdSet.parse(original), mask)
             else:
                 found[thread] = Masks(everything if is_reset else mask, mask)
