@@ -298,6 +298,7 @@ def reader(host, buffers):
     host.wait_for("[ -s /run/test/r ]")
 
 
+@pytest.mark.shapes("two-node")
 @pytest.mark.parametrize(
     ("buffers", "share", "verdict"), [(2, 1, "failed"), (1, 0, "ok"), (3, 0.5, "failed")]
 )
@@ -322,6 +323,7 @@ def test_hint_faults_convict_an_unpinned_workload(host):
     )
 
 
+@pytest.mark.shapes("two-node")
 def test_the_counter_path_with_software_events(host):
     host.start_placed("c", "--cpus 1", "ready spin")
     for period, verdict, share in ((20_000_000, "failed", 0.5), (1_000_000_000, "ok", 0.01)):

@@ -124,7 +124,8 @@ class Cgroups:
         self._fenced = IdSet.union(one.wanted for one in partitions if one.is_partition)
         for thread in (one for one in self.root.processes.values() if one.is_kernel_thread):
             if before != self._fenced and self.linux != "7.3" and not thread.is_fixed:
-                thread.own_mask = self.hardware.cpus - self._fenced
+                shared = self.hardware.cpus - self._fenced
+                thread.own_mask = (self.modern and thread.asked_for & shared) or shared
         for cgroup in (one for one in self.root.walk() if one.processes):
             cpus, mems = self.effective_cpus(cgroup), self.effective_mems(cgroup)
             for process in cgroup.processes.values():

@@ -176,7 +176,7 @@ class SimulatedHost:
             and cpus & process.allowed
             and not process.is_fixed
         ):
-            process.own_mask = cpus
+            process.own_mask = process.asked_for = cpus
 
     def migrate_pages(self, pid, away, to):
         self.step(f"migrate {pid}", can_fail=False)

@@ -10,7 +10,7 @@ HUGEPAGE = 2 << 20
 class Process:
     def __init__(self, pid):
         self.pid, self.cgroup, self.name = pid, None, "workload"
-        self.allowed = self.own_mask = self.mems = EMPTY
+        self.allowed = self.own_mask = self.asked_for = self.mems = EMPTY
         self.node, self.size = 0, 4 << 20  # of its memory
         self.bound_to = EMPTY  # by its memory policy
         self.parent, self.flags, self.children = 1, 0, []

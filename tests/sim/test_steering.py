@@ -1,5 +1,7 @@
 """Interrupts, queues and kernel threads leave exclusive CPUs, stay on their nodes, and return."""
 
+from itertools import permutations
+
 import pytest
 
 from numapin.model.idset import IdSet
@@ -83,10 +85,15 @@ def test_kernel_threads_leave_exclusive_cpus_and_keep_their_nodes(linux):
         assert masks() == before
 
 
-def test_a_kernel_thread_whose_node_is_all_that_is_shared_keeps_its_mask(server):
+@pytest.mark.parametrize("order", permutations("abc"), ids="".join)
+def test_kernel_threads_get_their_masks_back_after_a_whole_node_was_granted(server, order):
     before = server.state()
-    server.place("a", f"--cpus 8 --near {PF}")
-    server.numapin("release a")
+    server.place("earlier", f"--cpus 2 --near {PF}")
+    server.numapin("release earlier")
+    for name, request in zip("abc", (f"2 --near {PF}", f"6 --near {PF}", "2"), strict=True):
+        server.place(name, f"--cpus {request}")
+    for name in order:
+        server.numapin(f"release {name}")
     assert not server.changes_since(before)
 
 

@@ -5,6 +5,7 @@ the threads of interrupts included. On Linux 7.3 a `root` partition does not mov
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from numapin.enforce.effect import HostWideEffect, Scene, Sight
@@ -19,6 +20,7 @@ SECTION = "kernel threads"
 class Masks(NamedTuple):
     original: IdSet
     current: IdSet
+    asked_for: IdSet  # by us, when we last set it
 
 
 def _by_mask(scene: Scene) -> dict[IdSet, list[int]]:
@@ -31,35 +33,40 @@ def _by_mask(scene: Scene) -> dict[IdSet, list[int]]:
     return found
 
 
+@lru_cache(maxsize=1024)  # hundreds of threads have a few masks
+def _masks(
+    current: IdSet, saved: tuple[str, ...], shared: IdSet, online: IdSet, offline: IdSet
+) -> Masks:
+    """A mask that is neither ours nor the kernel's doing is a new original.
+
+    From Linux 6.2 on, the kernel resets a mask that was once set to its part of the shared CPUs.
+    """
+    is_reset, known = shared <= current, [IdSet.parse(text) for text in saved]
+    is_known = any(current - offline in (one - offline, one & shared) for one in known)
+    if is_known or (known and is_reset):
+        return Masks(known[0], current, known[-1])
+    original = online | offline if is_reset else current
+    return Masks(original, current, original)
+
+
 def _read(scene: Scene) -> dict[int, Masks]:
-    """A mask that is neither ours nor the kernel's reset is a new original."""
-    tree, saved, found = scene.host.tree, scene.saved.get(SECTION), {}
-    everything = scene.machine.cpus | scene.machine.offline
-    shared = cgroups.effective("/", "cpus", tree)
-    for mask, threads in _by_mask(scene).items():
-        is_reset, text = shared <= mask, str(mask)
-        for thread in threads:
-            original, *ours = saved.get(str(thread), ("",))
-            if original and (is_reset or text in ours):
-                found[thread] = Masks(IdSet.parse(original), mask)
-            else:
-                found[thread] = Masks(everything if is_reset else mask, mask)
-    return found
-
-
-def _save(scene: Scene, threads: dict[int, Masks], wanted: dict[int, IdSet]) -> None:
-    texts = {mask: str(mask) for one in set(threads.values()) for mask in one}
-    section = {
-        str(thread): [texts[one.original], texts[one.current]] for thread, one in threads.items()
+    saved, shared = scene.saved.get(SECTION), cgroups.effective("/", "cpus", scene.host.tree)
+    online, offline = scene.machine.cpus, scene.machine.offline
+    return {
+        thread: _masks(mask, tuple(saved.get(str(thread), ())), shared, online, offline)
+        for mask, threads in _by_mask(scene).items()
+        for thread in threads
     }
-    for thread, cpus in wanted.items():
-        section[str(thread)].append(str(cpus))
-    scene.saved.put(SECTION, section)
+
+
+def _save(scene: Scene, threads: dict[int, Masks]) -> None:
+    texts = {masks: list(map(str, masks)) for masks in set(threads.values())}
+    scene.saved.put(SECTION, {str(thread): texts[masks] for thread, masks in threads.items()})
 
 
 def remember(scene: Scene) -> None:
     """Before a partition changes."""
-    _save(scene, _read(scene), {})
+    _save(scene, _read(scene))
 
 
 def _can_move(scene: Scene, thread: int) -> bool:
@@ -83,7 +90,8 @@ class KernelThreads(HostWideEffect):
             if masks[one] != one.current and _can_move(scene, thread)
         }
         if wanted:
-            _save(scene, threads, wanted)
+            asking = {t: threads[t]._replace(asked_for=cpus) for t, cpus in wanted.items()}
+            _save(scene, threads | asking)
         for thread, cpus in wanted.items():
             scene.host.set_affinity(thread, cpus)
         if not fenced:
