@@ -85,8 +85,9 @@ def test_kernel_threads_leave_exclusive_cpus_and_keep_their_nodes(linux):
         assert masks() == before
 
 
-@pytest.mark.parametrize("order", permutations("abc"), ids="".join)
+@pytest.mark.parametrize("order", list(permutations("abc")), ids="".join)
 def test_kernel_threads_get_their_masks_back_after_a_whole_node_was_granted(server, order):
+    server.host.spawn().own_mask = IdSet.parse("6-7")
     before = server.state()
     server.place("earlier", f"--cpus 2 --near {PF}")
     server.numapin("release earlier")
