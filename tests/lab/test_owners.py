@@ -29,6 +29,8 @@ def test_a_unit_that_sets_everything_for_itself_starts_inside_its_own_pins(host)
     host.run("systemctl daemon-reload; systemctl start test-u; [ -e /run/test/saw-12-13 ]")
     assert str(host.mask("$(systemctl show -P MainPID test-u)")) == "12-13"
     assert "dbus" not in host.run("systemctl show -P After test-u").out
+    host.numapin("release u")
+    assert str(host.mask("$(systemctl show -P MainPID test-u)")) == "12-15"
     host.write("/etc/numapin/workloads.d/u.toml", f'unit = "test-u"\ncpus = 2\nnear = ["{FAR_PF}"]')
     host.run("! systemctl restart test-u && systemctl is-failed test-u")
     host.wait_for(
@@ -84,9 +86,7 @@ def test_a_process_that_leaves_a_service_keeps_its_limits_and_ends_with_it(host,
 
 
 def test_a_pinned_unit_ends_as_it_began_however_it_was_placed(host):
-    pid = host.service(
-        "a", "buffer 8 ready sleep", "-p CPUAffinity=12-13 -p NUMAPolicy=bind -p NUMAMask=1"
-    )
+    pid = host.service("a", "buffer 8 ready sleep", "numactl --physcpubind=12,13 --membind=1")
 
     def whereabouts():
         policy, *_, pages, _ = host.run(

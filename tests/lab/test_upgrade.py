@@ -31,8 +31,8 @@ def install_the_release(host):
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extraction_filter = lambda member, _: member
         files.extractall(share)
-    host.run(f"""cp -r /lab/agent/numapin /run/test/release; cp {INSTALLED}/plan/*.so /run/test/release/plan
-        mount --bind /run/test/release {INSTALLED}""")
+    host.run(f"""rm -rf /var/tmp/release; cp -r /lab/agent/numapin /var/tmp/release; cp {INSTALLED}/plan/*.so /var/tmp/release/plan
+        mount --bind /var/tmp/release {INSTALLED}""")
 
 
 def status_as_released(host):

@@ -152,7 +152,7 @@ class Server:
         systemd = self.host.systemd
         self.stop(name)
         systemd.activate(unit := systemd.units[f"{name}.service"], "activating")
-        hook, outcome = self.host.spawn(unit.cgroup), None
+        hook, outcome = self.host.spawn("/"), None
         try:
             meanwhile()
             outcome = self.command(f"hook unit {unit.name}")

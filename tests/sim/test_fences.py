@@ -79,3 +79,11 @@ def test_with_no_daemon_status_shows_a_partition_that_a_sibling_broke(server, mo
     view = server.status()["a"]
     assert view["state"] == "degraded" and "root invalid" in view["reason"]
     assert diagnosis()[0] == "limited"
+
+
+def test_with_no_daemon_status_shows_that_a_restart_ended_a_partition(server):
+    server.service("a")
+    server.numapin("place a --unit a --cpus 2")
+    server.stop("a")
+    server.service("a")
+    assert "its partition is member" in server.status()["a"]["reason"]

@@ -93,6 +93,36 @@ def test_a_declared_units_pin_that_cannot_be_obeyed_is_named(server):
     assert "u.service itself is pinned to node 1 (NUMAMask=" in " ".join(server.start("u").split())
 
 
+def test_a_unit_is_not_adopted_away_from_the_affinity_that_its_commands_start_with(server):
+    server.service("u")
+    server.host.tree.put("etc/systemd/system/u.service", "CPUAffinity=2-3")
+    assert (
+        "pinned to CPUs 2-3" in server.numapin(f"place u --unit u --cpus 2 --near {PF}", 1)["error"]
+    )
+    server.host.tree.put("etc/systemd/system/u.service", "AllowedCPUs=2-3")  # which we replace
+    assert server.numapin(f"place u --unit u --cpus 2 --near {PF}")["cpus"] == "8-9"
+
+
+def test_a_released_unit_has_its_own_affinity_again(server):
+    declare(server, "CPUAffinity=9-12")
+    process = server.start("u")
+    server.numapin("release u")
+    assert str(process.mask) == "9-12"
+
+
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_limit_that_the_owner_sets_meanwhile_outlasts_the_release(server, daemon):
+    process = server.service("a", **{"cpu.max": "50000 100000"})
+    server.numapin("place a --unit a --cpus 2")
+    server.host.systemd.set("a.service", {"cpu.max": "20000 100000"})
+    if daemon:
+        server.reconcile()
+        assert process.cgroup.limits["cpu.max"] == "max 100000"
+    server.numapin("release a")
+    server.host.systemd.reload()
+    assert process.cgroup.limits["cpu.max"] == "20000 100000"
+
+
 def bound_service(server, name="a"):
     process = server.service(name)
     process.own_mask, process.bound_to, process.node = IdSet.parse("12-13"), IdSet.of([1]), 1
@@ -143,8 +173,9 @@ def test_as_is_records_a_pin_and_changes_nothing(server, target):
     refusal = server.numapin(f"plan --cpus 8 --near {PF}", 1)["workloads"][0]
     assert [s["held_by"] for s in refusal["shortages"] if s["node"] == 1] == [["a (12-13)"]]
 
-    process.own_mask = IdSet.parse("12-14")
-    assert "may now use CPU 14" in server.status()["a"]["reason"]
+    for changed in ("12-14", "12"):
+        process.own_mask = IdSet.parse(changed)
+        assert f"has changed to {process.own_mask.named('CPU')}" in server.status()["a"]["reason"]
     process.own_mask = IdSet.parse("12-13")
     server.numapin("release a")
     assert not server.changes_since(before)

@@ -17,7 +17,7 @@ from numapin.enforce.effect import (
 from numapin.enforce.scope import Origin
 from numapin.enforce.whereabouts import Whereabouts
 from numapin.host import cgroups
-from numapin.host.limits import PERIOD, overrides
+from numapin.host.limits import PERIOD, amount, overrides
 from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot, NoSuchUnit
 from numapin.model.idset import IdSet
@@ -25,6 +25,7 @@ from numapin.model.placement import ORDINARY, Placement
 from numapin.model.request import NOTHING
 
 CPUS, MEMS = "cpuset.cpus", "cpuset.mems"
+OWNERS_LIMITS = ("cpu.max", "cpu.weight", "memory.max")
 LARGEST_PAGE = 1 << 16
 
 
@@ -112,6 +113,24 @@ def _limit_drift(scene: Sight, claim: Claim, file: str, value: str) -> str | Non
     return None if now == wanted else f"its {file} is {now}, not {wanted}"
 
 
+def _with_owners_changes(scene: Scene, claim: Claim) -> Claim:
+    """A limit that the owner has set since the claim is the one to restore."""
+    host, cgroup, record = scene.host, claim.cgroup or "", record_of(claim, SettingsBefore)
+    files = [file for file in OWNERS_LIMITS if file in record.settings and file in claim.settings]
+    if not files or not cgroups.id_of(cgroup, host.tree):
+        return claim
+    changed = {
+        file: now
+        for file, now in cgroupfs.current(host, cgroup, claim.unit, files).items()
+        if _limit_drift(scene, claim, file, claim.settings[file])
+        and amount(now) not in (amount(claim.settings[file]), amount(record.settings[file]))
+    }
+    if not changed:
+        return claim
+    drop_ins = tuple(dict.fromkeys((*record.drop_ins, *changed)))
+    return with_record(claim, SettingsBefore({**record.settings, **changed}, drop_ins))
+
+
 class Cpuset(Effect):
     record = SettingsBefore
     changes_cpusets = shows_in_cgroup = True
@@ -136,6 +155,8 @@ class Cpuset(Effect):
         return with_record(claim, SettingsBefore(before, tuple(drop_ins)))
 
     def apply(self, scene: Scene, claim: Claim) -> Claim:
+        if claim.state == "active" and (changed := _with_owners_changes(scene, claim)) != claim:
+            scene.ledger.put(claim := changed)
         # A scope of ours has started with its settings. Another's unit may have the right values
         # by chance, without the properties that keep them over a reload.
         if not scene.ownership(claim).cgroup or self.drift(scene, claim):
@@ -156,6 +177,7 @@ class Cpuset(Effect):
         goes_whole = scene.ownership(claim).cgroup and not successor
         if goes_whole or not is_its_cgroup(scene, claim):
             return
+        claim = _with_owners_changes(scene, claim)
         record, kept = record_of(claim, SettingsBefore), successor.settings if successor else {}
         before = {f: record.settings.get(f, "") for f in claim.settings if f not in kept}
         managed = cgroupfs.through_systemd(unit, before)

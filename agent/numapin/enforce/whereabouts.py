@@ -17,6 +17,7 @@ class Thread(NamedTuple):
 
 class Whereabouts(NamedTuple):
     own_masks: Mapping[str, Thread] = NOTHING  # by thread
+    unit_cpus: IdSet = EMPTY  # what its unit would have pinned it to, had we not started it wide
     bound_to: IdSet = EMPTY
     home: IdSet = EMPTY  # the nodes that it was pinned to, where the grant takes it off them
     processes: Mapping[str, int] = NOTHING  # with a home: when each started, by pid
@@ -42,6 +43,14 @@ def _warnings(claim: Claim, found: whereabouts.Found) -> list[str]:
     return []
 
 
+def _pin_wide_threads(scene: Scene, cgroup: str, cpus: IdSet) -> None:
+    tree = scene.host.tree
+    allowed, pids = cgroups.effective(cgroup, "cpus", tree), cgroups.pids(cgroup, tree)
+    for mask, threads in procfs.threads_by_mask(procfs.threads_of(pids, tree), tree).items():
+        for thread in threads if allowed <= mask and not allowed <= cpus else ():
+            scene.host.set_affinity(thread, cpus)
+
+
 class Return(Effect):
     record = Whereabouts
 
@@ -51,14 +60,15 @@ class Return(Effect):
     def capture(self, scene: Scene, claim: Claim) -> Claim:
         tree, machine, ownership = scene.host.tree, scene.machine, scene.ownership(claim)
         if claim.replaces and claim.replaces.in_force:
-            return with_record(claim, record_of(claim.replaces, Whereabouts))
+            earlier = record_of(claim.replaces, Whereabouts)
+            return with_record(claim, earlier._replace(unit_cpus=claim.request.own_cpus))
         if claim.is_new or not (ownership.cpuset and ownership.memory_nodes):
             return claim
         pids = cgroups.pids(claim.cgroup, tree) if claim.cgroup else list(claim.pids)
-        if not pids:
-            return claim
+        if claim.process or not pids:  # it has yet to start
+            return with_record(claim, Whereabouts(unit_cpus=claim.request.own_cpus))
         found = whereabouts.find(tree, machine, pids)
-        record = Whereabouts(_own_masks(scene, found, pids[0]), found.bound_to)
+        record = Whereabouts(_own_masks(scene, found, pids[0]), bound_to=found.bound_to)
         home = found.bound_to or machine.local_memory(found.cpus)
         if home and not claim.placement.mems <= home:
             processes = {str(pid): procfs.started(pid, tree) for pid in pids}
@@ -72,6 +82,8 @@ class Return(Effect):
         if successor:
             return
         host, record = scene.host, record_of(claim, Whereabouts)
+        if record.unit_cpus:
+            _pin_wide_threads(scene, claim.cgroup or "", record.unit_cpus)
         for thread, own in record.own_masks.items():
             if procfs.started(int(thread), host.tree) == own.started:
                 host.set_affinity(int(thread), own.cpus)

@@ -17,6 +17,7 @@ from numapin.model.errors import BadInput, NumapinError, Refused
 from numapin.model.placement import Placement
 from numapin.model.request import Request
 from numapin.plan.conflicts import conflicts
+from numapin.workloads import unit
 from numapin.workloads.kinds import kind_of
 
 DURATION_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, float("inf"))
@@ -98,7 +99,7 @@ def _other_units(session: Session, request: Request, target: Target) -> tuple[st
     if not (target.cgroup and target.cgroup.endswith(".slice")):
         return ()
     inside = {owning_unit(one) for one in cgroups.walk(target.cgroup, session.host.tree)}
-    names = sorted(unit for unit in inside if unit and unit != request.unit)
+    names = sorted(name for name in inside if name and name != request.unit)
     return (f"these are in its cgroup, and share its grant: {', '.join(names)}",) if names else ()
 
 
@@ -128,6 +129,7 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
 
 def grant(session: Session, request: Request, target: Target) -> Claim:
     """In place of whatever has this name."""
+    request = unit.with_own_masks(session.host, request, target)
     new = claim_on(session, request, admit(session, request, target), target)
     return transition(session, session.ledger.get(request.name), new)
 

@@ -10,6 +10,7 @@ from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot
 from numapin.model.placement import Holding
 from numapin.plan.conflicts import conflicts
+from numapin.workloads.kind import Presence
 from numapin.workloads.kinds import is_understood, kind_of
 
 UNPLACED_REMEDY = "restart it, or adopt it with place --unit"
@@ -24,15 +25,19 @@ def runs_unplaced(view: View, claim: Claim) -> str:
     return ""
 
 
+def _runs(view: View, claim: Claim) -> bool:
+    return view.presence(claim) in (Presence.RUNNING, Presence.RESTARTED)
+
+
 def drift_seen(view: View, claim: Claim) -> str:
     """What a look at its cgroup shows to be wrong now, with or without a daemon to repair it."""
     if claim.state != "active" or not is_understood(claim):
         return ""
     with suppress(HostCannot):  # systemd is out of reach
-        if view.is_running(claim):
+        if _runs(view, claim):
             found = "; ".join(effects.drift(view, claim, effects.IN_CGROUP))
             found = found or kind_of(claim).departure(view.host, claim)
-            return found if found and view.is_running(claim) else ""  # it may just have ended
+            return found if found and _runs(view, claim) else ""  # it may just have ended
     return ""
 
 

@@ -44,7 +44,11 @@ def _plan(
     asked = {request.name: request for request in requests}
     units = {request.name: request for request in (*declared, *requests) if request.unit}
     # Any other workload gets a new grant only after its release.
-    staying = [c for c in claims if c.name in units or asked.get(c.name, c.request) == c.request]
+    staying = [
+        c
+        for c in claims
+        if c.name in units or asked.get(c.name, c.request).unpinned == c.request.unpinned
+    ]
     admissions = Admissions(planner, staying, neighbours, list(units.values()))
     answers = []
     for request in requests:

@@ -126,7 +126,7 @@ def own_pins(request: Request) -> str:
         request.own_mems and f"{request.own_mems.named('node')} (NUMAMask= or AllowedMemoryNodes=)",
     )
     listed = " and ".join(pin for pin in pins if pin)
-    return f"; {request.unit} itself is pinned to {listed}" if listed else ""
+    return f"; {request.unit or 'its unit'} itself is pinned to {listed}" if listed else ""
 
 
 def reason(miss: Miss, lacking: tuple[Shortage, ...]) -> str:

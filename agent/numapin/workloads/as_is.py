@@ -21,8 +21,12 @@ class AsItIs(AdoptedCgroup):
 
     def departure(self, host: Host, claim: Claim) -> str:
         threads = procfs.threads_of(pids_of(host, claim), host.tree)
-        outside = IdSet.union(procfs.threads_by_mask(threads, host.tree)) - claim.placement.cpus
-        return f"its pin has changed: it may now use {outside.named('CPU')}" if outside else ""
+        now = IdSet.union(procfs.threads_by_mask(threads, host.tree))
+        return (
+            f"its pin has changed to {now.named('CPU')}"
+            if now and now != claim.placement.cpus
+            else ""
+        )
 
 
 def of_cgroup(target: Target) -> Target:

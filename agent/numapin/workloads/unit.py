@@ -26,14 +26,23 @@ class DeclaredUnit(AdoptedCgroup):
         return None
 
 
-def with_own_pins(host: Host, request: Request) -> Request:
-    """Kept to whatever its unit's own files pin it to."""
-    if not (host.systemd and request.unit):
+def _pinned(host: Host, request: Request, unit: str | None, with_cpuset: bool) -> Request:
+    if not (host.systemd and unit and unit.endswith(".service")):
         return request
     from numapin.integrations.systemd.unit_files import own_pins
 
-    cpus, mems = own_pins(host.tree, host.systemd.files_of(request.unit))
+    cpus, mems = own_pins(host.tree, host.systemd.files_of(unit), with_cpuset)
     return request._replace(own_cpus=cpus, own_mems=mems)
+
+
+def with_own_pins(host: Host, request: Request) -> Request:
+    """Kept to whatever its unit's own files pin it to."""
+    return _pinned(host, request, request.unit, with_cpuset=True)
+
+
+def with_own_masks(host: Host, request: Request, target: Target) -> Request:
+    """For one that is not declared. Outside those masks, systemd could start no command of it."""
+    return request if target.keep else _pinned(host, request, target.unit, with_cpuset=False)
 
 
 def idle_claim(request: Request, placement: Placement, file: str) -> Claim:

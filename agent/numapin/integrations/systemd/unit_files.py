@@ -19,7 +19,7 @@ def _common(first: IdSet, second: IdSet) -> IdSet:
     return (first & second) or second or first
 
 
-def own_pins(tree: Tree, files: Iterable[str]) -> tuple[IdSet, IdSet]:
+def own_pins(tree: Tree, files: Iterable[str], with_cpuset: bool) -> tuple[IdSet, IdSet]:
     """Its CPUs and its memory nodes, each empty where it names none."""
     lists, policy = dict[str, IdSet](), ""
     for path in files:
@@ -35,6 +35,8 @@ def own_pins(tree: Tree, files: Iterable[str]) -> tuple[IdSet, IdSet]:
             else:
                 with suppress(BadInput):  # systemd passes over such a line too
                     lists[key] = lists.get(key, EMPTY) | IdSet.parse(value)
+    if not with_cpuset:
+        lists = {key: ids for key, ids in lists.items() if not key.startswith("Allowed")}
     mask = lists.get("NUMAMask", EMPTY) if policy in WITH_MASK else EMPTY
     return (
         _common(lists.get("CPUAffinity", EMPTY), lists.get("AllowedCPUs", EMPTY)),
