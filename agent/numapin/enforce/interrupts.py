@@ -115,7 +115,7 @@ class _Round:
             plain = original
         if key in MASKS or (plain == original and key not in self.homes):
             return plain
-        home = self.homes.get(key) or self.fires_on[key] & original
+        home = self.homes.get(key) or self.fires_on[key] & original & self.current[key]
         if len(home) != 1 or home <= plain:
             return plain
         self.homes[key] = home
