@@ -145,8 +145,8 @@ class Fence(Effect):
         host, cgroup, cpus = scene.host, claim.cgroup or "", claim.placement.cpus
         if claim.narrows or (successor and _identity(successor) == _identity(claim)):
             return  # the lists follow the shared pool by themselves
-        kernel_threads.remember(scene)
         if is_its_cgroup(scene, claim):
+            kernel_threads.remember(scene)
             cgroupfs.write_if_there(host, cgroup, PARTITION, "member")
             cgroupfs.write_if_there(host, cgroup, EXCLUSIVE, "")
         # A removed cgroup gives its CPUs back a moment later, from a kernel worker.
