@@ -4,6 +4,7 @@ from itertools import permutations
 
 import pytest
 
+from numapin.ledger.saved import Saved
 from numapin.model.idset import IdSet
 from tests.sim.server import FAR_PF, PF, Server
 
@@ -96,6 +97,13 @@ def test_kernel_threads_get_their_masks_back_after_a_whole_node_was_granted(serv
     for name in order:
         server.numapin(f"release {name}")
     assert not server.changes_since(before)
+
+
+def test_a_kernel_thread_that_is_first_seen_during_a_claim_gets_its_whole_node(server):
+    server.place("a", f"--cpus 2 --near {PF}")
+    Saved(server.run_dir).put("kernel threads", {})  # as the first release left it
+    server.numapin("release a")
+    assert str(server.host.kernel_threads["kswapd1"].mask) == "8-15"
 
 
 def test_irqbalance_is_sent_no_more_than_it_reads(server):

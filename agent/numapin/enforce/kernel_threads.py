@@ -5,7 +5,7 @@ the threads of interrupts included. On Linux 7.3 a `root` partition does not mov
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from numapin.enforce.effect import HostWideEffect, Scene, Sight
@@ -13,6 +13,7 @@ from numapin.enforce.steering import goal_for
 from numapin.host import cgroups, procfs
 from numapin.model.claim import Claim
 from numapin.model.idset import IdSet
+from numapin.model.machine import Machine
 
 SECTION = "kernel threads"
 
@@ -33,27 +34,28 @@ def _by_mask(scene: Scene) -> dict[IdSet, list[int]]:
     return found
 
 
-@lru_cache(maxsize=1024)  # hundreds of threads have a few masks
-def _masks(
-    current: IdSet, saved: tuple[str, ...], shared: IdSet, online: IdSet, offline: IdSet
-) -> Masks:
+def _masks(machine: Machine, shared: IdSet, current: IdSet, saved: Sequence[str]) -> Masks:
     """A mask that is neither ours nor the kernel's doing is a new original.
 
     From Linux 6.2 on, the kernel resets a mask that was once set to its part of the shared CPUs.
     """
     is_reset, known = shared <= current, [IdSet.parse(text) for text in saved]
-    is_known = any(current - offline in (one - offline, one & shared) for one in known)
+    is_known = any(current & machine.cpus in (one & machine.cpus, one & shared) for one in known)
     if is_known or (known and is_reset):
         return Masks(known[0], current, known[-1])
-    original = online | offline if is_reset else current
+    original, of_its_nodes = current, machine.cpus_of(machine.nodes_of(current))
+    if is_reset:
+        original = machine.cpus | machine.offline
+    elif of_its_nodes & shared == current:  # first seen while a partition has the rest
+        original = current | of_its_nodes
     return Masks(original, current, original)
 
 
 def _read(scene: Scene) -> dict[int, Masks]:
     saved, shared = scene.saved.get(SECTION), cgroups.effective("/", "cpus", scene.host.tree)
-    online, offline = scene.machine.cpus, scene.machine.offline
+    masks = cache(partial(_masks, scene.machine, shared))  # hundreds of threads have a few masks
     return {
-        thread: _masks(mask, tuple(saved.get(str(thread), ())), shared, online, offline)
+        thread: masks(mask, tuple(saved.get(str(thread), ())))
         for mask, threads in _by_mask(scene).items()
         for thread in threads
     }
