@@ -124,7 +124,9 @@ def _mapping(line: str) -> Mapping:
         raise ValueError(line)
     path = values.get("file", "")
     # Shared memory is the workload's own data, though the kernel lists it as a file.
-    own = not path or path.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"))
+    # What has neither a file nor anonymous pages is the kernel's, as the vDSO's data is.
+    is_shared_memory = path.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"))
+    own = is_shared_memory or (not path and "anon" in values)
     copied = int(values.get("anon") or 0) * page >= 0.99 * sum(nodes.values())
     kind = "huge" if "huge" in values else "anonymous" if own or copied else "file"
     return Mapping(
