@@ -50,7 +50,7 @@ def test_a_ledger_of_the_first_release_is_taken_over_whole(host):
     host.write("/etc/systemd/system/test-d.service", "[Service]\nExecStart=workload sleep")
     host.service("adopted", properties="-p CPUQuota=50%")
     pids = {name: host.spawn(name) for name in ("own", "shared")}
-    host.run("rm -r /var/lib/numapin /run/numapin")
+    host.run("rm -rf /var/lib/numapin /run/numapin")
     before = host.state()
     install_the_release(host)
     try:
