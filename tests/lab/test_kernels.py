@@ -53,7 +53,7 @@ def test_an_adopted_unit_is_fenced_and_its_remote_memory_is_found(host, shape):
     placed = host.numapin(f"place a --unit test-a --cpus 2 --near {PF}")
     assert not host.mask(1) & IdSet.parse(placed["cpus"])
     if host.shape.has_remote_partitions:
-        assert (placed["fence"], placed["warnings"]) == ("partition", [])
+        assert placed["fence"] == "partition" and not placed["stayed_behind_bytes"]["anonymous"]
     else:
         assert placed["fence"] == "narrowing" and "no remote partitions" in placed["warnings"][0]
 
