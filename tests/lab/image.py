@@ -13,17 +13,16 @@ from typing import NamedTuple
 GUEST_FILES = Path(__file__).parent / "guest"
 CACHE = Path(os.environ.get("NUMAPIN_LAB_CACHE") or Path.home() / ".cache/numapin-lab")
 
-SYSTEM = """systemd systemd-sysv dbus udev kmod iproute2 procps linux-image-amd64 zstd
-    linux-headers-amd64 python3""".split()
+KERNEL = "linux-image-amd64"
+SYSTEM = f"systemd systemd-sysv dbus udev kmod iproute2 procps {KERNEL} zstd python3".split()
 COMMON = (
     SYSTEM
-    + """python3-bpfcc python3-pyroute2 python3-psutil python3-cffi
+    + """libbpf1 python3-bpfcc python3-pyroute2 python3-psutil python3-cffi
     python3-jeepney python3-yaml python3-tomli python3-prometheus-client python3-jinja2
     python3-h11 numactl pciutils ethtool iputils-ping curl irqbalance""".split()
 )
 CONTROL = (Path(__file__).parents[2] / "packaging/debian/control").read_text()
 DEPENDS = re.findall(r"(?m)^ ([a-z][\w-]+)", re.search(r"(?s)\nDepends:(.*?)\n\w", CONTROL)[1])
-KERNEL = ("linux-image-amd64", "linux-headers-amd64")
 KERNEL_SOURCES = "src:linux src:linux-signed-amd64 src:linux-base"
 
 
@@ -35,7 +34,7 @@ class Image(NamedTuple):
 
 
 def flavoured(flavour):
-    return [name.replace("amd64", flavour) if name in KERNEL else name for name in COMMON]
+    return [name.replace("amd64", flavour) if name == KERNEL else name for name in COMMON]
 
 
 IMAGES = {
@@ -44,7 +43,8 @@ IMAGES = {
         "trixie",
         COMMON
         + """qemu-system-x86 dpdk dpdk-dev podman crun containerd runc libvirt-daemon
-        libvirt-daemon-driver-qemu libvirt-daemon-log libvirt-clients libxml2-utils""".split(),
+        libvirt-daemon-driver-qemu libvirt-daemon-log libvirt-clients libxml2-utils
+        libbpf-tools redis-server nginx-light wrk""".split(),
     ),
     "bookworm": Image("bookworm", COMMON),
     "backports": Image("trixie", COMMON, "trixie-backports"),
@@ -70,7 +70,9 @@ echo lab > "$1/etc/hostname"
 mkdir "$1/lab"
 chroot "$1" systemctl enable lab-shell.service
 chroot "$1" systemctl disable irqbalance.service
-for unit in containerd libvirtd; do chroot "$1" systemctl disable $unit.service || true; done
+for unit in containerd libvirtd redis-server nginx; do
+    chroot "$1" systemctl disable $unit.service || true
+done
 chroot "$1" systemctl mask serial-getty@ttyS0.service getty.target timers.target dpdk.service \
     e2scrub_reap.service ldconfig.service systemd-hwdb-update.service systemd-firstboot.service
 """
