@@ -50,6 +50,7 @@ test-part-python3.10: | system-packages
 	build/python3.10/bin/python -m pytest -m "not lab and not slow" --ignore tests/openstack
 
 lint: $(INSTALLED) build/fit_bench
+	$(BIN)/python csrc/build_probes.py build/probes.bpf x86_64 -Werror -Wextra -Wno-unused-parameter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

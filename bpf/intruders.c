@@ -1,99 +1,112 @@
-/* Time on exclusive CPUs that went to other tasks, to interrupts and to softirqs. */
+/* Where the time of a CPU went: to tasks, interrupts and softirqs. None of it counts twice. */
 
-#define MIXER 0x9e3779b97f4a7c15ull /* 2^64 over the golden ratio, for hashing */
+enum { KERNEL_THREAD = 0x00200000 };
 
-struct cpu_state {
-    u64 task_since, irq_since, softirq_since;
-    u32 owner; /* whose exclusive CPU this is */
-    u32 running;
-    u32 last_irq; /* plus one; packets.c names it as the cause of a receive */
-};
-
-BPF_ARRAY(cpu_states, struct cpu_state, POSSIBLE_CPUS);
-
-static __always_inline struct cpu_state *this_cpu(struct key *key)
+static __always_inline void add_stranger(struct cpu *cpu, u64 task, u64 ran)
 {
-    u32 cpu = key->cpu = bpf_get_smp_processor_id();
-    return cpu_states.lookup(&cpu);
-}
-
-int on_switch(struct bpf_raw_tracepoint_args *ctx)
-{
-    struct key key = {.kind = KIND_TASK};
-    struct cpu_state *state = this_cpu(&key);
-    if (!state || !state->owner)
-        return 0;
-
-    u64 now = bpf_ktime_get_ns(), ran = now - state->task_since;
-    u64 leaving = ctx->args[1], entering = ctx->args[2];
-    state->task_since = now;
-    state->running = MEMBER(u32, entering, OFFSET_TASK_PID);
-    key.id = bpf_get_current_cgroup_id();
-    key.owner = state->owner;
-    if (!bpf_get_current_pid_tgid() || owner_of(key.id) == key.owner)
-        return 0;
-    if (MEMBER(u32, leaving, OFFSET_TASK_FLAGS) & KERNEL_THREAD &&
-        MEMBER(u32, leaving, OFFSET_TASK_CPUS_ALLOWED) == 1)
-        key.kind = KIND_PER_CPU_THREAD;
-
     /* By name and not by pid, which stays the same when a launcher becomes its program. */
     u64 name[2] = {};
     bpf_get_current_comm(name, sizeof name);
-    key.detail = (name[0] * MIXER ^ name[1]) * MIXER >> 32;
-    struct total *first = add(&key, 1, ran);
+    struct key key = {cpu->cgroup, 0, (name[0] * MIXER ^ name[1]) * MIXER >> 32};
+
+    int is_tied = FIELD(u32, task, task_struct, flags) & KERNEL_THREAD &&
+                  FIELD(u32, task, task_struct, nr_cpus_allowed) == 1;
+    struct total *first = add(cpu, is_tied ? PER_CPU_THREAD : TASK, key, 1, ran);
     if (first)
         __builtin_memcpy(first->name, name, sizeof name);
+}
+
+HOOK("tp_btf/sched_switch")
+int on_switch(struct arguments *ctx)
+{
+    struct cpu *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    cpu->in_softirq = 0; /* a real-time kernel preempts one, and its time is then its thread's */
+    if (!cpu->is_timed)
+        return 0;
+
+    u64 leaving = ctx->at[1], entering = ctx->at[2], now = bpf_ktime_get_ns();
+    long long ran = now - cpu->task_since - cpu->interrupted;
+    cpu->task_since = now;
+    cpu->interrupted = 0;
+    cpu->running = FIELD(u32, entering, task_struct, pid) + 1;
+    if (ran <= 0 || !FIELD(u32, leaving, task_struct, pid))
+        return 0;
+
+    struct key key = {.owner = current_owner(cpu)};
+    if (key.owner)
+        add(cpu, TASK, key, 1, ran);
+    else
+        add_stranger(cpu, leaving, ran);
     return 0;
 }
 
-int on_irq_entry(struct bpf_raw_tracepoint_args *ctx)
+HOOK("tp_btf/irq_handler_entry")
+int on_irq_entry(struct arguments *ctx)
 {
-    struct key key;
-    struct cpu_state *state = this_cpu(&key);
-    if (state) {
-        state->last_irq = ctx->args[0] + 1;
-        if (state->owner)
-            state->irq_since = bpf_ktime_get_ns();
+    struct cpu *cpu = this_cpu();
+    if (cpu && cpu->is_timed)
+        cpu->irq_since = bpf_ktime_get_ns();
+    return 0;
+}
+
+HOOK("tp_btf/irq_handler_exit")
+int on_irq_exit(struct arguments *ctx)
+{
+    struct cpu *cpu = this_cpu();
+    if (!cpu || !cpu->irq_since)
+        return 0;
+
+    struct key key = {.detail = ctx->at[0]};
+    u64 took = bpf_ktime_get_ns() - cpu->irq_since;
+    cpu->irq_since = 0;
+    cpu->interrupted += took;
+    cpu->last_irq = key.detail + 1;
+    add(cpu, IRQ, key, 1, took);
+    return 0;
+}
+
+HOOK("tp_btf/softirq_entry")
+int on_softirq_entry(struct arguments *ctx)
+{
+    struct cpu *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    cpu->in_softirq = 1;
+    cpu->softirq_since = 0;
+    if (cpu->is_timed) {
+        cpu->first_device = cpu->first_sender = 0;
+        cpu->interrupted_before_softirq = cpu->interrupted;
+        cpu->softirq_since = bpf_ktime_get_ns();
     }
     return 0;
 }
 
-int on_irq_exit(struct bpf_raw_tracepoint_args *ctx)
-{
-    struct key key = {.kind = KIND_IRQ, .detail = ctx->args[0]};
-    struct cpu_state *state = this_cpu(&key);
-    if (state && state->irq_since) {
-        key.owner = state->owner;
-        add(&key, 1, bpf_ktime_get_ns() - state->irq_since);
-        state->irq_since = 0;
-    }
-    return 0;
-}
-
-/* Only network and block work is timed. The rest follows the tick, and timing it costs most. */
 #define IS_IO(softirq) ((softirq) >= 2 && (softirq) <= 6)
 
-int on_softirq_entry(struct bpf_raw_tracepoint_args *ctx)
+/* One that does I/O is told by its cause: the first packet that it received, or else the IRQ. */
+HOOK("tp_btf/softirq_exit")
+int on_softirq_exit(struct arguments *ctx)
 {
-    if (!IS_IO(ctx->args[0]))
+    struct cpu *cpu = this_cpu();
+    if (!cpu || !cpu->in_softirq)
         return 0;
-    struct key key;
-    struct cpu_state *state = this_cpu(&key);
-    if (state && state->owner)
-        state->softirq_since = bpf_ktime_get_ns();
-    return 0;
-}
+    cpu->in_softirq = 0;
+    if (!cpu->softirq_since)
+        return 0;
 
-int on_softirq_exit(struct bpf_raw_tracepoint_args *ctx)
-{
-    if (!IS_IO(ctx->args[0]))
-        return 0;
-    struct key key = {.kind = KIND_SOFTIRQ, .detail = ctx->args[0]};
-    struct cpu_state *state = this_cpu(&key);
-    if (state && state->softirq_since) {
-        key.owner = state->owner;
-        add(&key, 1, bpf_ktime_get_ns() - state->softirq_since);
-        state->softirq_since = 0;
+    u32 softirq = ctx->at[0];
+    struct key key = {cpu->first_device, cpu->first_sender, softirq};
+    if (IS_IO(softirq)) {
+        key.detail |= cpu->last_irq << 8;
+        cpu->last_irq = 0;
+    }
+    u64 in_irqs = cpu->interrupted - cpu->interrupted_before_softirq;
+    long long took = bpf_ktime_get_ns() - cpu->softirq_since - in_irqs;
+    if (took > 0) {
+        cpu->interrupted += took;
+        add(cpu, SOFTIRQ, key, 1, took);
     }
     return 0;
 }

@@ -1,104 +1,166 @@
 /*
- * Packets by device, direction and CPU. A device goes by its parent on the bus, whose name is
- * the PCI address in every network namespace.
+ * Packets by physical device, direction and CPU. A device goes by its parent on the bus, whose
+ * name is the same in every network namespace. Bonds, bridges, VLANs and veths have no parent.
+ *
+ * To follow a packet through those, it is stamped where it begins. A received one is stamped by
+ * its buffer, which its clones share. A sent one is stamped by its sk_buff, because routing it
+ * takes its socket away and may copy its buffer.
  */
 
-enum { ETHERNET_HEADER = 14, LARGEST_FRAME = 1514, TCP = 6 };
+enum { ETHERNET_HEADER = 14, LARGEST_FRAME = 1514, UDP = 17, LOOPBACK = 1, STAMP_BITS = 16 };
+enum { UNKNOWN_DEVICE, NO_DEVICE }; /* any other is a physical one */
+enum { KNOWN_SENDER, UNKNOWN_SENDER };
 
-struct interface {
-    u64 net;
-    u64 index;
+struct stamp {
+    u32 address;
+    u32 device;
+    u32 cpu;
+    u32 sender;
 };
 
-/* By the time that a socket is read, its packet has only the index of the interface left. */
-BPF_HASH(parents, struct interface, u64, 8192);
+MAP(ARRAY, stamps, u32, struct stamp, 65536);
 
-/* One copy of a packet's header costs less than a helper call for each of its members. */
-#define COPY_OF(name, address)                       \
-    u64 name[(OFFSET_SKB_HEAD + 8) / 8];             \
-    bpf_probe_read_kernel(name, sizeof name, (void *)(address))
-#define FIELD(type, copy, offset) (((type *)(copy))[(offset) / sizeof(type)])
-
-static __always_inline int add_packet(struct key *key, u64 *skb, u32 header)
+static __always_inline struct stamp *stamp_at(u32 address)
 {
-    u32 bytes = FIELD(u32, skb, OFFSET_SKB_LEN) + header, packets = 0;
+    u32 index = address * MIXER >> (64 - STAMP_BITS);
+    return (struct stamp *)LOOKUP(stamps, &index);
+}
 
-    if (bytes > LARGEST_FRAME) { /* perhaps several, merged by GSO or GRO */
-        u64 shared = FIELD(u64, skb, OFFSET_SKB_HEAD) + FIELD(u32, skb, OFFSET_SKB_END);
-        packets = MEMBER(u16, shared, OFFSET_SHARED_SEGMENTS);
-    }
-    struct total *first = add(key, packets ? packets : 1, bytes);
+static __always_inline void put_stamp(u32 address, u32 device, u32 cpu, u32 sender)
+{
+    struct stamp *stamp = stamp_at(address);
+    if (stamp)
+        *stamp = (struct stamp){address, device, cpu, sender};
+}
+
+/* One sk_buff holds several where GSO or GRO has merged them. */
+static __always_inline u32 packets_in(u64 skb, u32 bytes)
+{
+    if (bytes <= LARGEST_FRAME)
+        return 1;
+    u64 shared = PEEK(u64, skb, sk_buff, head) + PEEK(u32, skb, sk_buff, end);
+    u32 segments = PEEK(u16, shared, skb_shared_info, gso_segs);
+    return segments ? segments : 1;
+}
+
+static __always_inline void add_packet(struct cpu *cpu, enum kind kind, struct key key, u64 skb,
+                                       u32 header, u64 parent)
+{
+    u32 bytes = FIELD(u32, skb, sk_buff, len) + header;
+    struct total *first = add(cpu, kind, key, packets_in(skb, bytes), bytes);
     if (first)
         bpf_probe_read_kernel_str(first->name, sizeof first->name,
-                                  (void *)POINTER(key->id, OFFSET_DEVICE_NAME));
-    return first != 0;
+                                  (void *)PEEK(u64, parent, device, kobj.name));
 }
 
-int on_receive(struct bpf_raw_tracepoint_args *ctx)
+HOOK("tp_btf/netif_receive_skb")
+int on_receive(struct arguments *ctx)
 {
-    COPY_OF(skb, ctx->args[0]);
-    u64 netdev = FIELD(u64, skb, OFFSET_SKB_DEV);
-    struct key key = {.kind = KIND_RECEIVED, .id = POINTER(netdev, OFFSET_NETDEV_PARENT)};
-    struct cpu_state *state = this_cpu(&key);
-
-    if (!key.id || !state)
+    struct cpu *cpu = this_cpu();
+    if (!cpu)
         return 0;
-    key.detail = state->last_irq;
-    if (add_packet(&key, skb, ETHERNET_HEADER)) {
-        struct interface interface = {POINTER(netdev, OFFSET_NETDEV_NAMESPACE),
-                                      MEMBER(u32, netdev, OFFSET_NETDEV_INDEX)};
-        if (parents.update(&interface, &key.id))
-            dropped.atomic_increment(0);
+    u64 skb = ctx->at[0];
+    u64 netdev = FIELD(u64, skb, sk_buff, dev);
+    u64 parent = FIELD(u64, netdev, net_device, dev.parent);
+    u32 device = LOW_HALF(parent), address = LOW_HALF(skb);
+
+    if (device) {
+        u64 buffer = FIELD(u64, skb, sk_buff, head);
+        put_stamp(LOW_HALF(buffer), device, cpu->number, 0);
+        put_stamp(address, device, cpu->number, 0);
+        add_packet(cpu, RECEIVED, (struct key){.id = device}, skb, ETHERNET_HEADER, parent);
+        if (!cpu->first_device)
+            cpu->first_device = device;
+    } else if (cpu->is_timed && !cpu->first_device) {
+        struct stamp *stamp = stamp_at(address);
+        int is_stamped = stamp && stamp->address == address;
+        cpu->first_device = is_stamped ? stamp->device : NO_DEVICE;
+        cpu->first_sender = is_stamped ? stamp->sender : 0;
     }
     return 0;
 }
 
-int on_transmit(struct bpf_raw_tracepoint_args *ctx)
+/* Before any queue, so this is the sender's CPU. A packet comes by once for each device. */
+HOOK("tp_btf/net_dev_queue")
+int on_transmit(struct arguments *ctx)
 {
-    u64 netdev = ctx->args[1];
-    struct key key = {.kind = KIND_SENT, .id = POINTER(netdev, OFFSET_NETDEV_PARENT)};
-    if (!key.id)
+    struct cpu *cpu = this_cpu();
+    if (!cpu)
+        return 0;
+    u64 skb = ctx->at[0];
+    u64 netdev = FIELD(u64, skb, sk_buff, dev);
+    u64 parent = FIELD(u64, netdev, net_device, dev.parent);
+    u64 sock = FIELD(u64, skb, sk_buff, sk);
+    u32 device = LOW_HALF(parent), address = LOW_HALF(skb);
+    struct key key = {.id = device};
+
+    if (LOW_HALF(sock)) {
+        key.owner = socket_owner(cpu, sock);
+    } else {
+        struct stamp *stamp = stamp_at(address);
+        if (stamp && stamp->address == address)
+            key.owner = stamp->sender;
+        else
+            key.detail = UNKNOWN_SENDER;
+        if (stamp && device)
+            stamp->address = 0;
+    }
+
+    if (device) {
+        add_packet(cpu, SENT, key, skb, 0, parent);
+    } else if (!FIELD(u32, skb, sk_buff, skb_iif)) { /* it began on this host */
+        u64 buffer = FIELD(u64, skb, sk_buff, head);
+        put_stamp(LOW_HALF(buffer), NO_DEVICE, 0, key.owner);
+        put_stamp(address, NO_DEVICE, 0, key.owner);
+        if (key.owner && FIELD(u32, netdev, net_device, ifindex) != LOOPBACK)
+            add(cpu, HANDED_ON, key, 1, 0);
+    }
+    return 0;
+}
+
+/* The detail is the CPU on which the packet arrived. */
+static __always_inline void add_read(struct cpu *cpu, u32 owner, u64 skb, u32 buffer, u32 bytes)
+{
+    struct key key = {UNKNOWN_DEVICE, owner, 0};
+    struct stamp *stamp = stamp_at(buffer);
+
+    if (stamp && stamp->address == buffer) {
+        key.id = stamp->device;
+        key.detail = stamp->cpu;
+    }
+    add(cpu, SOCKET_READ, key, packets_in(skb, bytes), bytes);
+}
+
+HOOK("tp_btf/skb_copy_datagram_iovec")
+int on_stream_read(struct arguments *ctx)
+{
+    struct cpu *cpu = this_cpu();
+    u32 owner = cpu ? current_owner(cpu) : 0, bytes = ctx->at[1];
+    if (!owner)
         return 0;
 
-    COPY_OF(skb, ctx->args[0]);
-    /* This may run in a softirq, so the socket tells whose packet it is, not the current task. */
-    u64 socket = FIELD(u64, skb, OFFSET_SKB_SOCKET);
-    if (socket)
-        key.owner = owner_of(id_of(POINTER(socket, OFFSET_SOCKET_CGROUP)));
-    key.cpu = bpf_get_smp_processor_id();
-    add_packet(&key, skb, 0);
+    u64 skb = ctx->at[0];
+    u64 sock = FIELD(u64, skb, sk_buff, sk);
+    u64 buffer = FIELD(u64, skb, sk_buff, head);
+    if (!FIELD(u32, skb, sk_buff, skb_iif)) /* of a UNIX socket, or the like */
+        add(cpu, SOCKET_READ, (struct key){NO_DEVICE, owner, 0}, 1, bytes);
+    else if (FIELD(u16, sock, sock, sk_protocol) != UDP)
+        add_read(cpu, owner, skb, LOW_HALF(buffer), bytes);
     return 0;
 }
 
-static __always_inline void add_read(u64 address)
-{
-    struct key key = {.kind = KIND_READ, .owner = owner_of(bpf_get_current_cgroup_id())};
-    if (!key.owner)
-        return;
-
-    COPY_OF(skb, address);
-    u64 namespaces = POINTER(bpf_get_current_task(), OFFSET_TASK_NAMESPACES);
-    struct interface interface = {POINTER(namespaces, OFFSET_NAMESPACES_NET),
-                                  FIELD(u32, skb, OFFSET_SKB_INTERFACE)};
-    u64 *parent = parents.lookup(&interface);
-    if (parent) {
-        key.id = *parent;
-        key.cpu = bpf_get_smp_processor_id();
-        add_packet(&key, skb, 0);
-    }
-}
-
-int on_stream_read(struct bpf_raw_tracepoint_args *ctx)
-{
-    u64 skb = ctx->args[0], socket = POINTER(skb, OFFSET_SKB_SOCKET);
-    if (socket && MEMBER(u16, socket, OFFSET_SOCKET_PROTOCOL) == TCP)
-        add_read(skb);
-    return 0;
-}
-
+#ifdef REGISTER
 /* UDP copies a small packet without passing the tracepoint above. */
-int on_datagram_read(struct pt_regs *ctx, u64 socket, u64 skb)
+HOOK("kprobe/skb_consume_udp")
+int on_datagram_read(struct arguments *ctx)
 {
-    add_read(skb);
+    struct cpu *cpu = this_cpu();
+    u32 owner = cpu ? current_owner(cpu) : 0;
+    u64 skb = REGISTER(1);
+    int bytes = REGISTER(2); /* negative for a peek */
+
+    if (owner && bytes >= 0)
+        add_read(cpu, owner, skb, PEEK(u64, skb, sk_buff, head), bytes);
     return 0;
 }
+#endif

@@ -1,23 +1,58 @@
-/* New pages by their node and the CPU that asked, and pages that a workload migrates. */
+/* Pages by their node and the CPU that used them: new ones, migrated ones, and those of files. */
 
-/* A page's node is the top of its flags, unless the kernel keeps a section number there. */
-#if defined(CONFIG_SPARSEMEM_VMEMMAP) && defined(CONFIG_NODES_SHIFT)
 enum { MOVABLE = 1 };
 
-int on_page_alloc(struct bpf_raw_tracepoint_args *ctx)
+/* A page begins with its flags, and on a kernel with SPARSEMEM_VMEMMAP their top is its node. */
+static __always_inline void add_page(enum kind kind, u64 page, u64 count, u64 bytes)
 {
-    u64 page = ctx->args[0];
-    u32 order = ctx->args[1], migrate_type = ctx->args[3];
+    struct cpu *cpu = this_cpu();
+    if (!cpu)
+        return;
+    struct key key = {.owner = current_owner(cpu)};
+    u64 flags;
+    if (key.owner && !bpf_probe_read_kernel(&flags, sizeof flags, (void *)page)) {
+        key.detail = flags >> (64 - cpu->node_bits);
+        add(cpu, kind, key, count, bytes);
+    }
+}
 
+HOOK("tp_btf/mm_page_alloc")
+int on_page_alloc(struct arguments *ctx)
+{
     /* User memory and the page cache are movable. What an interrupt allocates never is. */
-    if (page && migrate_type == MOVABLE)
-        add_for_current(KIND_PAGES, POINTER(page, 0) >> (64 - CONFIG_NODES_SHIFT), 1ull << order);
+    if ((u32)ctx->at[3] == MOVABLE)
+        add_page(PAGES, ctx->at[0], 1ull << (u32)ctx->at[1], 0);
+    return 0;
+}
+
+/* Everyone's are counted, to be held against the kernel's own count. */
+HOOK("tp_btf/mm_migrate_pages")
+int on_migrate_pages(struct arguments *ctx)
+{
+    struct cpu *cpu = this_cpu();
+    u64 pages = ctx->at[0];
+    if (cpu && pages) {
+        struct key key = {.owner = current_owner(cpu)};
+        add(cpu, MIGRATED, key, pages, 0);
+    }
+    return 0;
+}
+
+#ifdef REGISTER
+HOOK("kprobe/copy_page_to_iter")
+int on_file_read(struct arguments *ctx)
+{
+    add_page(FILE_READ, REGISTER(0), 1, REGISTER(2));
+    return 0;
+}
+
+/* sendfile() and splice() hand a page on without copying it. */
+HOOK("kprobe/page_cache_pipe_buf_confirm")
+int on_file_splice(struct arguments *ctx)
+{
+    u64 buffer = REGISTER(1);
+    add_page(FILE_READ, PEEK(u64, buffer, pipe_buffer, page), 1,
+             PEEK(u32, buffer, pipe_buffer, len));
     return 0;
 }
 #endif
-
-int on_migrate_pages(struct bpf_raw_tracepoint_args *ctx)
-{
-    add_for_current(KIND_MIGRATED, 0, ctx->args[0]);
-    return 0;
-}

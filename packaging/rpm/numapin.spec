@@ -5,14 +5,15 @@ Summary:        NUMA placement agent that verifies its own work
 License:        Apache-2.0
 Source0:        %{name}-%{version}.tar.gz
 
+BuildRequires:  clang
 BuildRequires:  gcc
 BuildRequires:  glibc-static
 BuildRequires:  python3-devel
 BuildRequires:  python3-shtab
 BuildRequires:  systemd-rpm-macros
 Requires:       dbus
-Requires:       python3-bcc
-Recommends:     kernel-devel-matched
+Requires:       libbpf >= 1
+Suggests:       python3-bcc
 
 %description
 numapin keeps a workload's CPUs, memory, huge pages and SR-IOV functions on one

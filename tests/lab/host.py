@@ -212,11 +212,10 @@ class Host(Guest):
         text, _, status = result.out.rpartition("\n")
         return int(status), text if path == "/metrics" else json.loads(text)
 
-    def verify(self, name="", during="true", seconds=1, events=None):
-        """As `numapin verify --json`, on one compilation. `during` runs inside the window."""
-        job = json.dumps(
-            {"name": name or None, "during": during, "seconds": seconds, "events": events}
-        )
+    def verify(self, name="", during="true", seconds=1, events=None, loader="libbpf", pid=None):
+        """As `numapin verify --json`, without its start. `during` runs inside the window."""
+        job = {"name": name or None, "pid": pid, "during": during, "seconds": seconds}
+        job = json.dumps(job | {"events": events, "loader": loader})
         view = self.run(f"""
             if ! systemctl -q is-active verifier; then
                 rm -f /run/verifier.*; mkfifo /run/verifier.in /run/verifier.out
@@ -224,7 +223,12 @@ class Host(Guest):
             fi
             echo {shlex.quote(job)} > /run/verifier.in; cat /run/verifier.out""").json()
         assert "workloads" in view and not view["probe_error"], view
+        assert view["loader"] == (loader if seconds else None)
         return {workload["name"]: Report(workload) for workload in view["workloads"]}
+
+    def verify_pid(self, pid, during="true", seconds=1):
+        (report,) = self.verify(pid=pid, during=during, seconds=seconds).values()
+        return report
 
 
 class Report(dict):
@@ -232,7 +236,7 @@ class Report(dict):
 
     def __init__(self, view):
         super().__init__({check["name"]: check for check in view["checks"]})
-        self.view = view
+        self.view, self.notes = view, {note["name"]: note for note in view["notes"]}
 
     @property
     def failed(self):

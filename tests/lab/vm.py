@@ -73,8 +73,10 @@ def compile_for(suite, library):
     subprocess.run(command, check=True, env={"PYTHONHOME": tree / "usr"})
 
 
-def cross_compile_core(library):
-    """In place of the wheel's own, which is for this machine."""
+def cross_compile(library):
+    """The core and the probes, in place of the wheel's own, which are for this machine."""
+    probes = [PROJECT / "csrc/build_probes.py", library / "numapin/bpf/probes.bpf", "aarch64"]
+    subprocess.run([sys.executable, *probes], check=True)
     include, sources = image.ensure("arm64") / "tree/usr/include", PROJECT / "csrc"
     generated = max(PROJECT.glob("build/temp.*/numapin.plan._core.c"), key=os.path.getmtime)
     flags = ["-O2", "-shared", "-fPIC", f"-I{sources}", f"-I{next(include.glob('python3*'))}"]
@@ -104,7 +106,7 @@ def stage(root, suite):
         subprocess.run(build, check=True, capture_output=True)
         zipfile.ZipFile(next(Path(wheels).glob("*.whl"))).extractall(library)
         if suite == "arm64":
-            cross_compile_core(library)
+            cross_compile(library)
     compile_for(suite, library)
     (root / "usr/bin").mkdir()
     (root / "usr/bin/numapin").write_text(

@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import BinaryIO
 
 from numapin.cli import arguments, output
+from numapin.host import abilities
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Tree
 from numapin.lifecycle.neighbours import all_neighbours
@@ -16,15 +17,16 @@ from numapin.lifecycle.view import View
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, HostCannot
 from numapin.model.hosts import HostState
+from numapin.model.names import parse_unit
 from numapin.model.placement import Holding
 from numapin.model.quantity import parse_seconds
 from numapin.plan.inventory import with_overrides
 from numapin.reports import audit as audit_report
 from numapin.reports import verification
 from numapin.verify import audit as auditor
-from numapin.verify.check import SEVERITIES
+from numapin.verify.check import SEVERITIES, Verification
 from numapin.verify.claims import verify as verify_claims
-from numapin.verify.probes import Probes
+from numapin.verify.probes import LOADERS, Probes
 from numapin.workloads.vm import find_domain
 
 
@@ -41,6 +43,10 @@ def verify_options(parser: ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("name", metavar="NAME", nargs="?", help="every workload, if left out")
     which.add_argument("--domain", help="the workload whose grant this libvirt domain carries")
+    which.add_argument("--pid", type=int, help="any process, with its descendants")
+    which.add_argument("--unit", help="any running systemd unit")
+    which.add_argument("--container", help="any running container of podman or Docker")
+    which.add_argument("--cgroup", metavar="PATH", help="any cgroup, as /proc/PID/cgroup shows it")
     parser.add_argument(
         "--for",
         dest="window",
@@ -51,6 +57,7 @@ def verify_options(parser: ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="fail on what was not measured, too")
     parser.add_argument("--watch", action="store_true", help="report again and again")
     parser.add_argument("--html", metavar="FILE", help="also write the report as one page")
+    parser.add_argument("--loader", choices=LOADERS, help="of the probes; libbpf where it can be")
 
 
 def _progress(stage: str, seconds: float) -> None:
@@ -66,14 +73,36 @@ def _progress(stage: str, seconds: float) -> None:
     print("\r" + " " * 60 + "\r", end="", file=sys.stderr, flush=True)
 
 
+def _has_target(args: Namespace) -> bool:
+    return any(one is not None for one in (args.pid, args.unit, args.container, args.cgroup))
+
+
+def _verify_once(args: Namespace, view: View, seconds: float, probes: Probes) -> Verification:
+    if not _has_target(args):
+        name = args.name if args.domain is None else find_domain(view.host, args.domain).workload
+        return verify_claims(view, name, seconds, probes, _progress)
+    from numapin.verify import targets
+
+    if lack := abilities.lacks_cpusets(view.host.tree):
+        raise lack
+    if args.pid is not None:
+        target = targets.of_pid(view.host, args.pid)
+    elif args.unit is not None:
+        target = targets.of_unit(view.host, arguments.parsed("--unit", args.unit, parse_unit))
+    elif args.container is not None:
+        target = targets.of_container(view.host, args.container)
+    else:
+        target = targets.of_cgroup(view.host, args.cgroup)
+    return targets.verify(view, target, seconds, probes, _progress)
+
+
 def verify(args: Namespace) -> int:
     seconds = arguments.parsed("--for", args.window, parse_seconds)
     site, config = arguments.site(args), arguments.config_or_defaults(args)
-    name = args.name if args.domain is None else find_domain(site.host, args.domain).workload
-    with closing(Probes()) as probes:
+    with closing(Probes(args.loader)) as probes:
         while True:
             view = View(site, config)
-            found = verify_claims(view, name, seconds, probes, _progress)
+            found = _verify_once(args, view, seconds, probes)
             lines = verification.text(found)
             output.show(args.json, verification.as_json(found), lines, one_line=args.watch)
             if args.html:
@@ -86,7 +115,9 @@ def verify(args: Namespace) -> int:
             sys.stdout.flush()
             time.sleep(0 if found.seconds else 2)
     unmeasured = not found.results or any(one.named("not measured") for one in found.results)
-    passed = found.verdict == "ok" or not (found.verdict == "failed" or name)
+    is_named = args.name is not None or args.domain is not None or _has_target(args)
+    must_be_ok = is_named and not any(one.suggestion for one in found.results)
+    passed = found.verdict == "ok" or not (found.verdict == "failed" or must_be_ok)
     return 0 if passed and not (args.strict and unmeasured) else 1
 
 

@@ -22,7 +22,7 @@ COMMANDS = {
     "release": ("claims", "give a placement back"),
     "status": ("claims", "list what is placed"),
     "env": ("claims", "print a grant as the workload's own arguments"),
-    "verify": ("checking", "hold placements against the kernel"),
+    "verify": ("checking", "ask the kernel whether a workload is aligned"),
     "audit": ("checking", "check whatever is pinned on any host, with no ledger"),
     "snapshot": ("checking", "save the machine for --from"),
     "export": ("fleet", "give the host's inventory to a scheduler"),

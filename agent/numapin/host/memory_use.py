@@ -12,6 +12,7 @@ from numapin.model.placement import MemoryGrant
 
 # Shared memory and tmpfs are on the anonymous lists, and locked files on neither.
 TO_BE_HAD = ("MemFree", "Active(file)", "Inactive(file)", "KReclaimable")
+UNRECLAIMABLE = "active_anon|inactive_anon|unevictable"
 
 
 def available(tree: Tree, node: int) -> int | None:
@@ -29,20 +30,23 @@ def unreclaimable(tree: Tree, node: Node) -> int:
     return max(node.memory_bytes - pooled - left, 0)
 
 
-def charged(tree: Tree, cgroup: str) -> Counter[int]:
-    """What the kernel counts against a cgroup, and cannot reclaim from it."""
+def charged(tree: Tree, cgroup: str, kinds: str = UNRECLAIMABLE) -> Counter[int]:
+    """What the kernel counts against a cgroup. `kinds` matches keys of its memory.numa_stat."""
     found = Counter[int]()
     text = cgroups.read(cgroup, "memory.numa_stat", tree) or ""
-    for line in re.findall(r"(?m)^(?:active_anon|inactive_anon|unevictable) (.*)", text):
+    for line in re.findall(rf"(?m)^(?:{kinds}) (.*)", text):
         found.update({int(n): int(size) for n, size in re.findall(r"N(\d+)=(\d{1,20})", line)})
     return found
 
 
+def anonymous_bytes(tree: Tree, pid: int) -> int:
+    found = re.search(r"RssAnon:\s*(\d{1,18})", tree.read(f"proc/{pid}/status") or "")
+    return int(found[1]) << 10 if found else 0
+
+
 def largest_process(tree: Tree, cgroup: str) -> int:
     """Its anonymous bytes. A process that changes cgroup leaves its charges behind."""
-    texts = (tree.read(f"proc/{pid}/status") or "" for pid in cgroups.pids(cgroup, tree))
-    found = (re.search(r"RssAnon:\s*(\d+)", text) for text in texts)
-    return max((int(size[1]) << 10 for size in found if size), default=0)
+    return max((anonymous_bytes(tree, pid) for pid in cgroups.pids(cgroup, tree)), default=0)
 
 
 def large_users(

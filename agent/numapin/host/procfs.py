@@ -1,6 +1,7 @@
 """Threads and their memory, from /proc."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 IO_WORKER = 0x00000010  # PF_IO_WORKER
 FIXED_MASK = 0x04000000  # PF_NO_SETAFFINITY
 KTHREADD = 2
-LARGE_FILE_BYTES = 32 << 20
 
 # Resident bytes by kind ("anonymous", "file" or "huge"), then by node.
 Residency = dict[str, dict[int, int]]
@@ -35,11 +35,6 @@ class Mapping(NamedTuple):
     bytes_by_node: dict[int, int]
     policy: str = "default"
     sharers: int = 1  # the most processes that map any one of its pages
-
-    @property
-    def is_data(self) -> bool:
-        """Small files are mostly code, which all processes share and the CPU's caches hold."""
-        return self.kind != "file" or sum(self.bytes_by_node.values()) >= LARGE_FILE_BYTES
 
 
 def stat(thread: int, tree: Tree) -> Stat | None:
@@ -111,12 +106,19 @@ def kernel_threads(tree: Tree) -> list[int]:
     """kthreadd and its children. Inside a PID namespace there are none."""
     if not (own := stat(KTHREADD, tree)) or not own.flags & KERNEL_THREAD:
         return []
-    children = tree.read(f"proc/{KTHREADD}/task/{KTHREADD}/children") or ""
-    return [KTHREADD, *(int(word) for word in children.split() if word.isdecimal())]
+    return [KTHREADD, *children(KTHREADD, tree)]
+
+
+def children(thread: int, tree: Tree) -> list[int]:
+    """The processes that this one thread has started."""
+    listed = tree.read(f"proc/{thread}/task/{thread}/children") or ""
+    return [int(word) for word in listed.split() if word.isdecimal()]
 
 
 def _mapping(line: str) -> Mapping:
-    start, policy, *words = line.replace("prefer (many)", "prefer").split()
+    start, _, rest = line.partition(" ")
+    # Two policies have a space in their names.
+    policy, *words = re.sub(r"^(prefer|weighted) (?=\(many|interleave)", r"\1-", rest).split()
     values = dict(word.partition("=")[::2] for word in words)
     page = int(values.get("kernelpagesize_kB") or 4) * 1024
     nodes = {int(k[1:]): int(n) * page for k, n in values.items() if k[:1] == "N"}
@@ -142,15 +144,6 @@ def mappings(pid: int, tree: Tree) -> list[Mapping] | None:
         return [_mapping(line) for line in text.split("\n") if " N" in line or " bind" in line]
     except ValueError:
         return None
-
-
-def mapping_ends(pid: int, tree: Tree) -> dict[int, int]:
-    ranges = (
-        line.partition(" ")[0].split("-")
-        for line in (tree.read(f"proc/{pid}/maps") or "").split("\n")
-        if line
-    )
-    return {int(start, 16): int(end, 16) for start, end in ranges}
 
 
 def residency(found: Iterable[Mapping]) -> Residency:

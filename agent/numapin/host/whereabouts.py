@@ -1,6 +1,6 @@
 """Where running processes are now: their masks, their memory and their memory policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from numapin.host import pins, procfs
@@ -34,16 +34,21 @@ def _nodes_of(policy: str) -> IdSet:
     return IdSet.parse(policy.partition(":")[2]) if policy.startswith("bind") else EMPTY
 
 
+def bound_nodes(policies: Collection[str]) -> IdSet:
+    """Empty unless each of them binds."""
+    bound = [_nodes_of(policy) for policy in policies]
+    return IdSet.union(bound) if all(bound) else EMPTY
+
+
 def find(tree: Tree, machine: Machine, pids: Sequence[int]) -> Found:
     masks = procfs.threads_by_mask(procfs.threads_of(pids, tree), tree)
     cpus = IdSet.union(masks)
     mappings = [mapping for pid in pids for mapping in procfs.mappings(pid, tree) or ()]
     policies = {mapping.policy for mapping in mappings}
-    bound = [_nodes_of(policy) for policy in policies]
     return Found(
         masks,
         EMPTY if pins.unpinned_mask(tree, machine) <= cpus else cpus,
         procfs.private_bytes(mappings),
-        IdSet.union(bound) if all(bound) else EMPTY,
-        any(bound),
+        bound_nodes(policies),
+        any(map(_nodes_of, policies)),
     )

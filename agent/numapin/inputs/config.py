@@ -142,6 +142,8 @@ THRESHOLDS: Keys = {
             "remote-access",
             "cross-node-traffic",
             "intrusion",
+            "kernel-intrusion",
+            "busy-sibling",
         )
     },
     "migrations-per-second": ("migrations_per_second", Field.integer),

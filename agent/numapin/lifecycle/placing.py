@@ -15,6 +15,8 @@ from numapin.model.results import Placed
 from numapin.workloads import cgroup, container, process, vm
 from numapin.workloads.kinds import kind_to_come
 
+VDSO_BYTES = 4 * procfs.PAGE_BYTES  # the kernel's own pages in every process, which never move
+
 
 def _asked_for_ahead(session: Session, request: Request, kind: str) -> Claim | None:
     """The grant of this name, which must be for the same request unless none is given."""
@@ -41,7 +43,8 @@ def _finished(session: Session, claimed: Claimed) -> Placed:
         kind: sum(size for node, size in nodes.items() if node not in placed.placement.mems)
         for kind, nodes in resident.items()
     }
-    if sizes := [f"{format_bytes(size)} {kind}" for kind, size in behind.items() if size]:
+    notable = {kind: size for kind, size in behind.items() if size > VDSO_BYTES}
+    if sizes := [f"{format_bytes(size)} {kind}" for kind, size in notable.items()]:
         warning = f"memory that stayed on other nodes: {', '.join(sizes)}"
         placed = placed._replace(warnings=(*placed.warnings, warning))
     return Placed(placed._replace(placement=as_it_runs(session, placed)), changed, behind)

@@ -86,7 +86,9 @@ class Thresholds(NamedTuple):
     remote_allocations: float = 0.05
     remote_access: float = 0.10
     cross_node_traffic: float = 0.05
-    intrusion: float = 0.001  # of one CPU
+    intrusion: float = 0.001  # of one CPU, as are the next two
+    kernel_intrusion: float = 0.1
+    busy_sibling: float = 0.5
     migrations_per_second: int = 256
 
 

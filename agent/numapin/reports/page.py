@@ -102,8 +102,7 @@ def _memory_flows(check: Check, homes: IdSet) -> Iterator[Flow]:
     remote: dict[int, int] = {}
     for kind, sizes in check.evidence.get("bytes_by_kind", {}).items():
         for node, size in sizes.items():
-            is_code = kind == "file" and size < check.evidence["remote_bytes"] / 2
-            if int(node) not in homes and not is_code:
+            if int(node) not in homes and kind != "code":
                 remote[int(node)] = remote.get(int(node), 0) + size
     for node, size in remote.items():
         yield Flow(homes.first, node, None, f"{format_bytes(size)} of {check.name}")

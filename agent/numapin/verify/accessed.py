@@ -16,6 +16,7 @@ from numapin.host import procfs, syscalls
 from numapin.host.tree import LIVE
 from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
+from numapin.verify.resident import Areas
 
 ADMIN = "/sys/kernel/mm/damon/admin/kdamonds"
 CONTEXT = "0/contexts/0"
@@ -31,6 +32,7 @@ class Touched(NamedTuple):
     samples: int
     hits: int
     remote_hugepages: bool
+    remote_bytes_sampled: float = 0  # what the remote pages that were watched stand for
 
 
 class Page(NamedTuple):
@@ -45,26 +47,23 @@ def _nodes_of(pid: int, addresses: Sequence[int]) -> list[int]:
     """Negative for a page that is not resident. With no target nodes, move_pages moves nothing."""
     count = len(addresses)
     pages, nodes = (ctypes.c_void_p * count)(*addresses), (ctypes.c_int * count)()
-    known = syscalls.call("move_pages", pid, count, pages, None, nodes, 0)
+    known = syscalls.call("move_pages", pid, count, pages, None, nodes, 0) >= 0
     return list(nodes) if known else [-1] * count
 
 
-def choose_pages(
-    mappings: Mapping[int, Sequence[procfs.Mapping] | None], local: IdSet
-) -> list[Page]:
-    ends = {pid: procfs.mapping_ends(pid, LIVE) for pid in mappings}
+def _bytes_on_side(mapping: procfs.Mapping, local: IdSet, remote: bool) -> int:
+    return sum(s for node, s in mapping.bytes_by_node.items() if (node not in local) == remote)
+
+
+def choose_pages(areas: Areas, local: IdSet) -> list[Page]:
     chosen = []
     for remote in (False, True):
         sized = [
-            (pid, mapping, size)
-            for pid, found in mappings.items()
-            for mapping in found or ()
-            if mapping.is_data and mapping.start in ends[pid]
-            if (
-                size := sum(
-                    s for node, s in mapping.bytes_by_node.items() if (node not in local) == remote
-                )
-            )
+            (pid, area, size)
+            for pid, own in areas.items()
+            for area in own or ()
+            if area.end and not area.is_code
+            if (size := _bytes_on_side(area.mapping, local, remote))
         ]
         total = sum(size for _, _, size in sized)
         picks = (
@@ -73,8 +72,9 @@ def choose_pages(
             else []
         )
         for index in set(picks):
-            pid, mapping, size = sized[index]
-            wanted, span = picks.count(index), ends[pid][mapping.start] - mapping.start
+            pid, area, size = sized[index]
+            mapping = area.mapping
+            wanted, span = picks.count(index), area.end - mapping.start
             slots = range(mapping.start, mapping.start + span, mapping.page_bytes)
             drawn = random.sample(slots, min(len(slots), DRAWS, 4 * wanted * span // size + 8))
             nodes = _nodes_of(pid, drawn)
@@ -201,6 +201,6 @@ def estimate(pages: Sequence[Page], counts: Mapping[tuple[int, int], int]) -> To
     for page in pages:
         touched[page.remote] += page.weight * counts[page.pid, page.address] / CHECKS
     hits = sum(counts[page.pid, page.address] for page in pages)
-    return Touched(
-        touched[0], touched[1], len(pages) * CHECKS, hits, any(p.huge and p.remote for p in pages)
-    )
+    remote = [page for page in pages if page.remote]
+    is_huge, sampled = any(page.huge for page in remote), sum(page.weight for page in remote)
+    return Touched(touched[0], touched[1], len(pages) * CHECKS, hits, is_huge, sampled)

@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from numapin.host import cgroups, device_use, irqs, pins, procfs
+from numapin.host import cgroups, device_use, irqs, pins, procfs, whereabouts
 from numapin.host.tree import Tree
 from numapin.model.config import Thresholds
 from numapin.model.errors import BadInput
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Machine
 from numapin.model.placement import Holding
-from numapin.verify import cpus, memory, quiet, traffic
+from numapin.verify import cpus, devices, intruders, memory, quiet, resident
 from numapin.verify.check import SEVERITIES, Check, Finding, Severity, Subject, some
-from numapin.verify.examine import read_mappings
 from numapin.verify.kubelet import KubeletNode
 
 SHARED = r"^/numapin_shared|kubepods.(burstable|besteffort)"
@@ -150,23 +149,27 @@ def _one(
     found: Pinned, machine: Machine, free: dict[str, IdSet], limits: Thresholds, tree: Tree
 ) -> Iterator[Finding]:
     subject, name = found.subject, found.subject.name
-    yield from _alignment(subject, machine)
-    for check in memory.residency(subject, machine, read_mappings(subject, tree), limits):
-        yield from _from_check(name, check, "error")
+    areas = resident.areas_of(subject, tree)
+    policies = {area.mapping.policy for own in areas.values() for area in own or ()}
+    bound = whereabouts.bound_nodes(policies) & subject.mems
+    yield from _alignment(subject._replace(mems=bound or subject.mems), machine)
+    for check in memory.residency(resident.resident(subject, machine, areas, tree), limits):
+        if subject.exclusive or check.obstacle != memory.SPANS_NODES:
+            yield from _from_check(name, check, "error")
     if subject.devices:
-        yield from _from_check(name, traffic.locality(subject, machine), "error")
+        yield from _from_check(name, devices.locality(subject, machine), "error")
     if not subject.exclusive:
         return
     masks = cpus.thread_masks(subject, tree)
     check = cpus.threads(subject, masks, subject.cpus, [])
     seen = some(sorted({str(mask) for mask in masks.values()}))
     yield from _from_check(
-        name, check._replace(summary=f"{check.summary} (thread masks: {seen})"), "warning"
+        name, check._replace(finding=f"{check.finding} (thread masks: {seen})"), "warning"
     )
-    throttled = cpus.activity(subject, {}, tree).throttled
+    throttled = cpus.throttled(subject, tree)
     check = cpus.quota(subject, 0, tree)
     summary = check.summary.rpartition(";")[0] + "; it has been throttled" * bool(throttled)
-    yield from _from_check(name, check._replace(summary=summary), "warning")
+    yield from _from_check(name, check._replace(finding=summary), "warning")
     state = cgroups.read(subject.cgroup, "cpuset.cpus.partition", tree) or ""
     if "invalid" in state:
         yield Finding(
@@ -176,6 +179,9 @@ def _one(
             f"is {state}",
             "take its CPUs off its siblings' lists, then write the partition again",
         )
+    if beside := intruders.siblings(subject.cpus, machine):
+        text = f"others may use {beside.named('CPU')}, on the same core as some of its own"
+        yield Finding("note", name, "siblings", text, "pin it to whole cores")
     if guests := sorted(other for other, mask in free.items() if mask & subject.cpus):
         services = sorted(guests, key=lambda other: not other.endswith(".service"))
         text = f"may also run on its CPUs {subject.cpus}: {some(services, 12)}"
@@ -229,8 +235,9 @@ def _quiet_cpus(pinned: Sequence[Pinned], machine: Machine, tree: Tree) -> Itera
     if not active:
         yield Finding("unknown", "host", "irqs", "/proc/irq cannot be read", "run as root")
     reaching = [irq for irq in active if irq.allowed & kept and irq.number not in owned]
+    managed = quiet.storage_queues(machine, tree)
     for unmovable in (False, True):
-        if listed := [irq for irq in reaching if quiet.is_unmovable(irq) == unmovable]:
+        if listed := [irq for irq in reaching if quiet.is_unmovable(irq, managed) == unmovable]:
             where = (kept & IdSet.union(irq.allowed for irq in listed)).named("CPU")
             labels = some([quiet.irq_label(irq) for irq in listed], 12)
             how = "unmovable, on" if unmovable else "may fire on"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from numapin.host import cgroups
+from numapin.host import cgroups, procfs
 from numapin.host.tree import Tree
 from numapin.model.config import Fence
 from numapin.model.idset import EMPTY, IdSet
@@ -14,6 +14,7 @@ from numapin.model.request import NOTHING
 Verdict = Literal["ok", "failed", "not measured"]
 Severity = Literal["error", "warning", "unknown", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "unknown", "note")
+LEAST_SHARE_SEEN = 0.9
 
 
 class Subject(NamedTuple):
@@ -32,9 +33,12 @@ class Subject(NamedTuple):
     narrows: bool = False
     by_hand: bool = False  # its masks may be all that pins it
     only: tuple[int, ...] = ()  # the processes that it is, where that is not its whole cgroup
+    is_placed: bool = True  # if not, nobody promised it CPUs of its own
 
     def pids(self, tree: Tree) -> list[int]:
-        return list(self.only) or cgroups.pids(self.cgroup, tree)
+        if self.only:
+            return [pid for pid in self.only if procfs.started(pid, tree) >= 0]
+        return cgroups.pids(self.cgroup, tree)
 
     def cpu_nodes(self, machine: Machine) -> IdSet:
         return machine.nodes_of(self.cpus) | IdSet.of(cell.node for cell in self.cells)
@@ -51,33 +55,82 @@ class Subject(NamedTuple):
         return machine.local_memory(self.cpus) | self.cpu_nodes(machine) | IdSet.of(gpus)
 
 
+class Coverage(NamedTuple):
+    """How much a check saw, against a total that comes from somewhere else."""
+
+    seen: float
+    total: float
+    of: str
+    slack: float = 0  # by so much two counts can differ merely for being taken at different times
+
+    @property
+    def share(self) -> float:
+        return 1 if self.total - self.seen <= self.slack else self.seen / self.total
+
+    @property
+    def text(self) -> str:
+        return f"saw {int(100 * self.share)}% of {self.of}"
+
+
+SETTING = Coverage(1, 1, "the kernel's own settings")  # for a check that counts nothing
+UNSEEN = Coverage(0, 1, "it")
+
+
 class Check(NamedTuple):
+    """Its verdict is worked out and never given, so nothing is "ok" without its coverage.
+
+    Partial evidence can convict, but never acquit.
+    """
+
     name: str
-    verdict: Verdict
-    summary: str
-    remedy: str = ""
+    coverage: Coverage
+    is_faulty: bool
+    finding: str
+    cure: str = ""
     details: Sequence[str] = ()
     evidence: Mapping[str, Any] = NOTHING
+    obstacle: tuple[str, str] | None = None  # why it cannot pass, and the remedy for that
 
     @classmethod
     def judged(
         cls,
         name: str,
+        coverage: Coverage,
         failed: object,
-        summary: str,
-        remedy: str,
+        finding: str,
+        cure: str,
         details: Sequence[str] = (),
         **evidence: Any,
     ) -> "Check":
-        return cls(
-            name, "failed" if failed else "ok", summary, remedy if failed else "", details, evidence
-        )
+        return cls(name, coverage, bool(failed), finding, cure, details, evidence)
 
     def unless_failed(self, reason: str, remedy: str = "") -> "Check":
-        """Partial evidence can convict, but never acquit."""
-        if self.verdict == "failed":
-            return self
-        return self._replace(verdict="not measured", summary=reason, remedy=remedy)
+        return self._replace(obstacle=(reason, remedy))
+
+    def also_covering(self, *more: Coverage) -> "Check":
+        return self._replace(coverage=min((self.coverage, *more), key=lambda one: one.share))
+
+    @property
+    def _outcome(self) -> tuple[Verdict, str, str]:
+        if self.is_faulty:
+            return "failed", self.finding, self.cure
+        if self.obstacle:
+            return "not measured", *self.obstacle
+        if self.coverage.share < LEAST_SHARE_SEEN:
+            return "not measured", f"it {self.coverage.text}", "sample it for longer"
+        return "ok", self.finding, ""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._outcome[0]
+
+    @property
+    def summary(self) -> str:
+        return self._outcome[1]
+
+    @property
+    def remedy(self) -> str:
+        return self._outcome[2]
 
 
 def _overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -92,10 +145,16 @@ class Result(NamedTuple):
     masks: Mapping[int, IdSet]  # by thread
     pids: Sequence[int]
     checks: Sequence[Check]
+    notes: Sequence[Check] = ()  # reported, and not judged
+    suggestion: str = ""  # a command that would align it
 
     @property
     def verdict(self) -> Verdict:
-        return _overall(check.verdict for check in self.checks)
+        """What numapin did not place has no settings that could vouch for its memory."""
+        overall = _overall(check.verdict for check in self.checks)
+        if overall == "ok" and not self.subject.is_placed and "memory" not in self.named("ok"):
+            return "not measured"
+        return overall
 
     def named(self, verdict: Verdict) -> list[str]:
         """The checks that had this verdict."""
@@ -115,6 +174,7 @@ class Verification(NamedTuple):
     seconds: float = 0
     probe_error: str | None = None
     dropped_events: int = 0
+    loader: str | None = None  # of the probes
 
     @property
     def verdict(self) -> Verdict:
@@ -132,7 +192,7 @@ class Finding(NamedTuple):
 
 
 def unmeasured(name: str, reason: str, remedy: str = "") -> Check:
-    return Check(name, "not measured", reason, remedy)
+    return Check(name, UNSEEN, False, reason).unless_failed(reason, remedy)
 
 
 def percent(part: float, whole: float) -> str:

@@ -1,16 +1,17 @@
 """Holds the ledger's claims against the kernel. Takes no lock."""
 
 from numapin.enforce.interrupts import unmovable_irqs
-from numapin.host import abilities, cgroups
+from numapin.host import abilities, cgroups, irqs
 from numapin.lifecycle.health import UNPLACED_REMEDY, runs_unplaced
 from numapin.lifecycle.preview import named
 from numapin.lifecycle.view import View
 from numapin.model.claim import Claim
-from numapin.model.errors import HostCannot
 from numapin.model.machine import Machine
-from numapin.verify.check import Check, Result, Subject, Verification, unmeasured
-from numapin.verify.examine import Examination, Progress
+from numapin.verify.check import SETTING, Check, Result, Subject, Verification, unmeasured
+from numapin.verify.examine import Examination, verification
 from numapin.verify.probes import Probes
+from numapin.verify.window import Progress, Window
+from numapin.workloads import as_is
 from numapin.workloads.kinds import kind_of
 
 
@@ -39,6 +40,13 @@ def _subject(claim: Claim, machine: Machine) -> Subject:
     )
 
 
+def _with_its_processes(view: View, claim: Claim) -> Subject:
+    """One that was recorded as it is, and shares its cgroup with others."""
+    pids = tuple(as_is.pids_of(view.host, claim))
+    cgroup = cgroups.of_pid(pids[0], view.host.tree) or "/"
+    return _subject(claim, view.machine)._replace(cgroup=cgroup, only=pids)
+
+
 def _as_found(view: View, claim: Claim) -> Claim:
     """With no daemon, a VM that has started is still recorded as idle."""
     waits = claim.state == "idle" and kind_of(claim).starts_in_its_grant
@@ -49,11 +57,8 @@ def _as_found(view: View, claim: Claim) -> Claim:
 
 def _not_examined(view: View, claim: Claim) -> Result:
     check = unmeasured("running", "it is not running", "start it")
-    if claim.process and not claim.cgroup:
-        reason = "it shares its cgroup, so the probes cannot tell it from the others there"
-        check = unmeasured("running", reason, "place it without --as-is")
     if runs_unplaced(view, claim):
-        check = Check("running", "failed", "it runs outside its grant", UNPLACED_REMEDY)
+        check = Check("running", SETTING, True, "it runs outside its grant", UNPLACED_REMEDY)
     return Result(_subject(claim, view.machine), {}, (), [check])
 
 
@@ -68,12 +73,16 @@ def verify(
         # A restarted unit has a new cgroup, which is just what should be checked.
         if claim.state == "active" and cgroups.populated(claim.cgroup or "", tree):
             subjects.append(_subject(claim, view.machine))
+        elif claim.state == "active" and claim.process and not claim.cgroup:
+            subjects.append(_with_its_processes(view, claim))
         else:
             stopped.append(_not_examined(view, claim))
-    examination = Examination(view.machine, view.config.thresholds, unmovable_irqs(view.saved))
+    window = Window(view.machine, subjects)
     if subjects and seconds:
-        examination.watch(subjects, seconds, probes, progress)
-    found = Verification([*examination.results(subjects), *stopped], examination.seconds)
-    if not isinstance(sample := examination.sample, HostCannot):
-        return found._replace(dropped_events=sample.dropped)
-    return found._replace(probe_error=sample.message if examination.seconds else None)
+        window.watch(seconds, probes, progress)
+    active, results = irqs.read_irqs(tree), []
+    for subject in subjects:
+        one = Examination(subject, window, view.config.thresholds, unmovable_irqs(view.saved))
+        checks = [*one.settings(), *one.memory(), *one.network(), *one.quiet(active)]
+        results.append(one.result(checks))
+    return verification([*results, *stopped], window, probes)

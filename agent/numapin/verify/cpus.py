@@ -1,6 +1,6 @@
 """Is the grant in force? Its cpuset, its partition, each thread's mask, and any quota."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from numapin.enforce.fence import in_root_cgroup
@@ -9,7 +9,7 @@ from numapin.host.tree import Tree
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine
 from numapin.model.quantity import counted
-from numapin.verify.check import Check, Subject, some, unmeasured
+from numapin.verify.check import SETTING, Check, Subject, some, unmeasured
 
 REPAIR = "run numapin serve, which repairs drift, or place it again"
 
@@ -18,15 +18,13 @@ class Activity(NamedTuple):
     """Counters to compare across a window."""
 
     throttled: int
-    ticks: Mapping[int, int]  # of each thread that is pinned to one CPU
+    stats: Mapping[int, procfs.Stat]  # of the threads for which it matters where they run
 
 
 def thread_masks(subject: Subject, tree: Tree) -> dict[int, IdSet]:
-    threads = procfs.threads_of(subject.only, tree) or (
-        t
-        for one in cgroups.walk(subject.cgroup, tree)
-        for t in cgroups.members(one, "cgroup.threads", tree)
-    )
+    below = () if subject.only else cgroups.walk(subject.cgroup, tree)
+    threads = procfs.threads_of(subject.only, tree)
+    threads += (thread for one in below for thread in cgroups.members(one, "cgroup.threads", tree))
     return {thread: mask for thread in threads if (mask := procfs.affinity(thread, tree))}
 
 
@@ -34,13 +32,31 @@ def _with_cpu_limits(subject: Subject, tree: Tree) -> list[str]:
     return [*cgroups.ancestors(subject.cgroup), *cgroups.walk(subject.cgroup, tree)]
 
 
-def activity(subject: Subject, masks: Mapping[int, IdSet], tree: Tree) -> Activity:
+def throttled(subject: Subject, tree: Tree) -> int:
     levels = _with_cpu_limits(subject, tree)
-    single = [t for t, mask in masks.items() if len(mask) == 1] if len(subject.cpus) > 1 else []
-    return Activity(
-        sum(cgroups.keyed(level, "cpu.stat", tree).get("nr_throttled", 0) for level in levels),
-        {thread: stat.ticks for thread in single if (stat := procfs.stat(thread, tree))},
-    )
+    return sum(cgroups.keyed(level, "cpu.stat", tree).get("nr_throttled", 0) for level in levels)
+
+
+def activity(
+    subject: Subject, machine: Machine, masks: Mapping[int, IdSet], tree: Tree
+) -> Activity:
+    """Threads can pile up on one CPU, or stray from their memory where there are several nodes."""
+    spans = len(machine.local_memory(IdSet.union(set(masks.values())))) > 1
+    chosen = (t for t, mask in masks.items() if spans or len(mask) == 1 < len(subject.cpus))
+    stats = {thread: stat for thread in chosen if (stat := procfs.stat(thread, tree))}
+    return Activity(throttled(subject, tree), stats)
+
+
+def escaped(subject: Subject, threads: Iterable[int], tree: Tree) -> list[str]:
+    """Its children that are in another cgroup now, and so out of every check's sight."""
+    own = set(subject.pids(tree))
+    found = (pid for t in threads for pid in procfs.children(t, tree) if pid not in own)
+    return [
+        f"pid {pid} in {cgroup}"
+        for pid in found
+        if procfs.started(pid, tree) >= 0 and (cgroup := cgroups.of_pid(pid, tree))
+        if not cgroups.inside(cgroup, subject.cgroup)
+    ]
 
 
 def cpuset(subject: Subject, machine: Machine, tree: Tree) -> Check:
@@ -56,7 +72,7 @@ def cpuset(subject: Subject, machine: Machine, tree: Tree) -> Check:
     if mems != subject.mems & machine.memory_nodes:
         faults.append(f"memory nodes are {mems}, not {subject.mems}")
     summary = "; ".join(faults) or f"CPUs {cpus}, memory {mems.named('node')}"
-    return Check.judged("cpuset", faults, summary, REPAIR, cpus=str(cpus), mems=str(mems))
+    return Check.judged("cpuset", SETTING, faults, summary, REPAIR, cpus=str(cpus), mems=str(mems))
 
 
 def _narrowed(subject: Subject, tree: Tree) -> Check:
@@ -64,7 +80,7 @@ def _narrowed(subject: Subject, tree: Tree) -> Check:
     summary = "none, but every other cgroup is narrowed to other CPUs"
     if others:
         summary = f"it has none, and {some(others)} may use its CPUs"
-    check = Check.judged("partition", others, summary, REPAIR, state="narrowed")
+    check = Check.judged("partition", SETTING, others, summary, REPAIR, state="narrowed")
     if loose := in_root_cgroup(tree):
         pids = some(list(map(str, loose)))
         return check.unless_failed(f"it has none, and the root cgroup has processes: pid {pids}")
@@ -86,7 +102,7 @@ def partition(subject: Subject, tree: Tree) -> Check:
     summary = f"{state}: no other process can use these CPUs"
     if broken:
         summary = f"is {state}, not {subject.fence}; the host may use {leaked.named('CPU')}"
-    return Check.judged("partition", broken, summary, REPAIR, state=state)
+    return Check.judged("partition", SETTING, broken, summary, REPAIR, state=state)
 
 
 def threads(
@@ -116,7 +132,7 @@ def threads(
         summary = f"piled up: {'; '.join(piled)}, while none is pinned to {spare}"
         remedy = "pin each busy thread to a CPU of its own"
     return Check.judged(
-        "threads", remedy, summary, remedy, threads=len(masks), unused_cpus=str(unused)
+        "threads", SETTING, remedy, summary, remedy, threads=len(masks), unused_cpus=str(unused)
     )
 
 
@@ -131,4 +147,6 @@ def quota(subject: Subject, throttled: int, tree: Tree) -> Check:
     summary = f"{found or 'none'}; throttled {counted(throttled, 'time')}"
     failed = subject.exclusive and (limits or throttled)
     remedy = "remove the quota (CPUQuota=, --cpus, or the pod's CFS quota)"
-    return Check.judged("quota", failed, summary, remedy, limits=limits, throttled=throttled)
+    return Check.judged(
+        "quota", SETTING, failed, summary, remedy, limits=limits, throttled=throttled
+    )

@@ -1,13 +1,13 @@
 """What works on this host, and how to mend the rest."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from numapin.enforce.fence import in_root_cgroup
 from numapin.host import abilities, cgroups
 from numapin.host.sysfs import read_machine
-from numapin.host.tree import Tree
+from numapin.host.tree import LIVE, Tree
 from numapin.lifecycle.neighbours import all_neighbours
 from numapin.lifecycle.preview import status
 from numapin.lifecycle.site import Site
@@ -86,6 +86,9 @@ def _fences(view: View) -> Iterator[Diagnosis]:
             holds = claim.fenced_by != "none" and not claim.degraded
             summary = "; ".join(filter(None, (f"{claim.name}: {claim.fence_text}", claim.degraded)))
             remedy = None if holds else f"numapin status {claim.name} says more"
+            if holds and claim.narrows and (loose := in_root_cgroup(view.host.tree)):
+                holds, remedy = False, "move those processes into a cgroup"
+                summary += f", but the root cgroup has processes, such as pid {loose[0]}"
             yield Diagnosis("fence", "ok" if holds else "limited", summary, remedy)
 
 
@@ -140,30 +143,22 @@ def _enforcement(view: View) -> Iterator[Diagnosis]:
 
 
 def _probes() -> Iterator[Diagnosis]:
-    from numapin.verify import accessed, probes
+    from numapin.verify import accessed, counters, probes
 
     try:
-        yield Diagnosis("bcc", "ok", f"under {probes.find_python()}")
+        loader, command = probes.choose_loader(None)
+        how = "built with numapin" if loader == "libbpf" else f"compiled here, under {command[0]}"
+        yield Diagnosis("probes", "ok", f"{how}, and loaded by {loader}")
     except HostCannot as error:
-        yield _unless("bcc", error, "")
-    release = os.uname().release
-    for name, path, remedy in (
-        (
-            "headers",
-            f"/lib/modules/{release}/build/",
-            f"install linux-headers-{release} or kernel-devel",
-        ),
-        ("btf", "/sys/kernel/btf/vmlinux", "use a kernel built with CONFIG_DEBUG_INFO_BTF"),
-    ):
-        yield _unless(
-            name,
-            None if os.path.exists(path) else HostCannot(f"the probes need {path}", remedy),
-            path,
-        )
+        yield _unless("probes", error, "")
+    yield _unless("btf", probes.host_lack(), probes.BTF)
+    found = counters.of_this_cpu(LIVE)
     obstacle = accessed.obstacle()
-    sources = ["the CPU's counters"] * probes.has_counters() + ["DAMON"] * (obstacle is None)
+    sources = ["the CPU's counters"] * bool(found and found.can_acquit) + ["DAMON"] * (
+        obstacle is None
+    )
     blind = obstacle and HostCannot(
-        f"remote access cannot be measured: there are no CPU counters, and {obstacle.message}",
+        f"remote access cannot be measured: the CPU has no counters for it, and {obstacle.message}",
         obstacle.hint,
     )
     yield _unless("access", None if sources else blind, f"by {' or '.join(sources)}")

@@ -7,10 +7,11 @@ from numapin.host import procfs
 from numapin.host.tree import LIVE
 from numapin.model.idset import IdSet
 from numapin.model.quantity import counted, format_bytes
-from numapin.verify.check import Check, Subject, some, unmeasured
-from numapin.verify.memory import Mappings
+from numapin.verify.check import SETTING, Check, Coverage, Subject, some, unmeasured
+from numapin.verify.resident import Areas
 
 REDEFINE = "define it from numapin env --format libvirt, and start it again"
+KVM_WORKER = "kvm-nx-lpage-re"  # KVM clones it from the first vCPU's thread, with that one's mask
 
 
 def vcpus(subject: Subject, masks: Mapping[int, IdSet]) -> Check:
@@ -20,7 +21,7 @@ def vcpus(subject: Subject, masks: Mapping[int, IdSet]) -> Check:
         if (stat := procfs.stat(thread, LIVE)) is None:
             continue
         if not (named := re.fullmatch(r"CPU ([0-9]+)/\w+", stat.name)):
-            if not mask <= subject.emulator:
+            if not mask <= subject.emulator and not stat.name.startswith(KVM_WORKER):
                 faults.append(
                     f"thread {thread} ({stat.name}) may use {mask}, not only {subject.emulator}"
                 )
@@ -41,22 +42,24 @@ def vcpus(subject: Subject, masks: Mapping[int, IdSet]) -> Check:
         )
     fine = f"{counted(len(seen), 'vCPU')}, each in its own cell"
     remedy = f"pin it back with virsh vcpupin or emulatorpin; or {REDEFINE}"
-    check = Check.judged("vcpus", faults, some(faults) or fine, remedy, details[:16], faults=faults)
+    coverage = Coverage(len(seen), len(cell_of), "its vCPUs")
+    check = Check.judged(
+        "vcpus", coverage, faults, some(faults) or fine, remedy, details[:16], faults=faults
+    )
     if missing := IdSet.of(cell_of.keys() - seen):
         return check.unless_failed(f"no thread was found for {missing.named('vCPU')}", REDEFINE)
     return check
 
 
-def cells(subject: Subject, mappings: Mappings) -> Check:
+def cells(subject: Subject, areas: Areas) -> Check:
     """QEMU binds one mapping for each cell. The kernel cannot tell which cell a mapping is."""
-    if None in mappings.values():
+    if None in areas.values():
         return unmeasured("cells", "its numa_maps cannot be read", "run as root")
     bound = [
-        (mapping, ends.get(mapping.start, mapping.start) - mapping.start)
-        for pid, found in mappings.items()
-        for ends in [procfs.mapping_ends(pid, LIVE)]
-        for mapping in found or ()
-        if mapping.policy.startswith("bind")
+        (area.mapping, max(area.end - area.mapping.start, 0))
+        for own in areas.values()
+        for area in own or ()
+        if area.mapping.policy.startswith("bind")
     ]
     faults, details = [], []
     for index, cell in enumerate(subject.cells):
@@ -78,4 +81,4 @@ def cells(subject: Subject, mappings: Mappings) -> Check:
                 f"cell {index}: {size} on node {cell.node}, {format_bytes(total)} in use"
             )
     summary = some(faults) or "each cell's memory is bound to its own node"
-    return Check.judged("cells", faults, summary, REDEFINE, details)
+    return Check.judged("cells", SETTING, faults, summary, REDEFINE, details)

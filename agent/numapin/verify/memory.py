@@ -1,87 +1,125 @@
-"""Where is its memory, where do new pages come from, and does it touch remote ones?"""
+"""Where is its memory, where do new pages come from, and does it keep moving them?"""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from numapin.host import procfs
+from numapin.host.procfs import PAGE_BYTES
 from numapin.model.config import Thresholds
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine
 from numapin.model.quantity import KI, counted, format_bytes
-from numapin.verify.accessed import Touched
-from numapin.verify.check import Check, Subject, percent, unmeasured
+from numapin.verify.check import Check, Coverage, Subject, percent
 from numapin.verify.probes import Row, Sample
+from numapin.verify.resident import CHARGES_LAG_BYTES, Piece, Resident, bytes_by_node
 
-LEAST_REMOTE_BYTES = 256 * KI
+LEAST_REMOTE_BYTES = 256 * KI  # less than this stays in a core's own cache
 LEAST_PAGES = 16
-LEAST_SAMPLES = 50
 REMEDY = "give its CPUs' node to cpuset.mems and restart it, or place it where its memory fits"
-
-Mappings = Mapping[int, Sequence[procfs.Mapping] | None]  # by pid; None where unreadable
-
-
-def _split(by_node: Mapping[int, int], local: IdSet) -> tuple[int, int]:
-    remote = sum(size for node, size in by_node.items() if node not in local)
-    return sum(by_node.values()) - remote, remote
-
-
-def data_mappings(mappings: Mappings) -> list[procfs.Mapping]:
-    return [mapping for found in mappings.values() for mapping in found or () if mapping.is_data]
+CACHE_REMEDY = "drop those files from the page cache, and have it read them again itself"
+SPANS_NODES = (
+    "its threads run on several nodes, and nothing shows which of them uses which page",
+    "keep each of its processes on one node, or rely on the access check",
+)
+DATA = ("anonymous", "file", "cache")
 
 
-def residency(
-    subject: Subject, machine: Machine, mappings: Mappings, limits: Thresholds
-) -> Iterator[Check]:
-    local = subject.local_nodes(machine)
-    everything = procfs.residency(m for found in mappings.values() for m in found or ())
-    data = procfs.residency(data_mappings(mappings))
-    for name, kinds in (("memory", ("anonymous", "file")), ("hugepages", ("huge",))):
-        near, far = (sum(_split(data[kind], local)[side] for kind in kinds) for side in (0, 1))
-        details = [
-            f"{kind}: "
-            + ", ".join(
-                f"{format_bytes(size)} on node {node}"
-                for node, size in sorted(everything[kind].items())
-            )
-            for kind in kinds
-            if everything[kind]
-        ]
-        check = Check.judged(
-            name,
-            far >= LEAST_REMOTE_BYTES and far > limits.remote_memory * (near + far),
-            f"{format_bytes(near)} local, {format_bytes(far) if far else 'none'} remote"
-            + f" ({percent(far, near + far)})" * bool(far),
-            REMEDY,
-            details,
-            local_bytes=near,
-            remote_bytes=far,
-            bytes_by_kind={
-                kind: {str(n): size for n, size in everything[kind].items()} for kind in kinds
-            },
-        )
-        if name == "hugepages" and not near + far:
-            continue
-        if None in mappings.values() or not near + far:
-            check = check.unless_failed(
-                "its numa_maps cannot be read", "run as root, on a NUMA kernel"
-            )
-        yield check
+class Split(NamedTuple):
+    local: int = 0
+    remote: int = 0
+    either: int = 0  # beside some of the threads that may use it, and not beside others
+
+    def is_remote(self, limit: float) -> bool:
+        return self.remote >= LEAST_REMOTE_BYTES and self.remote > limit * sum(self)
 
 
-def _by_locality(rows: Iterable[Row], subject: Subject, machine: Machine) -> tuple[int, int]:
-    """Rows whose detail is a page's node, against the node of the CPU that they were on."""
-    counts = [0, 0]
-    for row in rows:
-        there = subject._replace(cpus=IdSet.of([row.cpu]), cells=())
-        counts[row.detail not in there.local_nodes(machine)] += row.events
-    return counts[0], counts[1]
+def split(pieces: Iterable[Piece]) -> Split:
+    sizes = [0, 0, 0]
+    for _, by_node, home in pieces:
+        for node, size in by_node.items():
+            sizes[1 if node not in home.nodes else 0 if home.is_one_node else 2] += size
+    return Split(*sizes)
+
+
+def by_node_text(pieces: Sequence[Piece]) -> str:
+    sizes = sorted(bytes_by_node(pieces).items())
+    return ", ".join(f"{format_bytes(size)} on node {node}" for node, size in sizes)
+
+
+def _nodes_without_data(pieces: Sequence[Piece], limit: float) -> IdSet:
+    """Threads that run where their process has next to nothing can only read remotely."""
+    empty = IdSet()
+    for home in {piece.home for piece in pieces if not piece.home.is_one_node}:
+        sizes = bytes_by_node(piece for piece in pieces if piece.home == home)
+        if sizes.total() >= LEAST_REMOTE_BYTES:
+            empty |= IdSet.of(n for n in home.busy_on if sizes[n] < limit * sizes.total())
+    return empty
+
+
+def _judged(name: str, found: Resident, kinds: Sequence[str], limit: float) -> Check:
+    # Each kind also counts without those after it, or cold files could outweigh a remote heap.
+    splits = [split(found.of(*kinds[: end + 1])) for end in range(len(kinds))]
+    whole, guilty = splits[-1], [one for one in splits if one.is_remote(limit)]
+    summary = f"{format_bytes(whole.local)} local, "
+    summary += f"{format_bytes(whole.remote)} remote" if whole.remote else "none remote"
+    if guilty and whole not in guilty:
+        summary += f" ({percent(guilty[0].remote, sum(guilty[0]))} without its files)"
+    elif whole.remote:
+        summary += f" ({percent(whole.remote, sum(whole))})"
+    cure = REMEDY
+    if guilty and 2 * splits[0].remote < whole.remote:
+        cure = CACHE_REMEDY
+    if not guilty and (empty := _nodes_without_data(found.of("huge", *DATA), limit)):
+        summary = f"threads run on {empty.named('node')}, where it has next to none of its data"
+        cure, guilty = "pin those threads beside the data", [whole]
+    shown = (*kinds, "code") if name == "memory" else kinds
+    check = Check.judged(
+        name,
+        found.coverage,
+        guilty,
+        summary,
+        cure,
+        [
+            f"{kind}: {text}" + " (not judged)" * (kind == "code")
+            for kind in shown
+            if (text := by_node_text(found.of(kind)))
+        ],
+        local_bytes=whole.local,
+        remote_bytes=whole.remote,
+        bytes_by_kind={
+            kind: {str(n): size for n, size in bytes_by_node(found.of(kind)).items()}
+            for kind in shown
+        },
+    )
+    if any(one.either >= LEAST_REMOTE_BYTES and one.either > limit * sum(one) for one in splits):
+        judged = Coverage(whole.local + whole.remote, sum(whole), "its memory beside one thread")
+        check = check.also_covering(judged).unless_failed(*SPANS_NODES)
+    return check.unless_failed(*found.obstacle) if found.obstacle else check
+
+
+def residency(found: Resident, limits: Thresholds) -> Iterator[Check]:
+    yield _judged("memory", found, DATA, limits.remote_memory)
+    if bytes_by_node(found.of("huge")):
+        yield _judged("hugepages", found, ("huge",), limits.remote_memory)
+
+
+def remote_rows(rows: Sequence[Row], subject: Subject, machine: Machine) -> list[Row]:
+    """Of rows whose detail is a page's node: those off their CPU's node, or off the workload's."""
+    allowed = subject.local_nodes(machine)
+    beside = {
+        cpu: subject._replace(cpus=IdSet.of([cpu]), cells=()).local_nodes(machine)
+        for cpu in {row.cpu for row in rows}
+    }
+    return [row for row in rows if row.detail not in beside[row.cpu] or row.detail not in allowed]
 
 
 def allocations(
-    subject: Subject, machine: Machine, rows: Sequence[Row], limits: Thresholds
+    subject: Subject, machine: Machine, rows: Sequence[Row], growth: int, limits: Thresholds
 ) -> Check:
-    near, far = _by_locality(rows, subject, machine)
+    far = sum(row.events for row in remote_rows(rows, subject, machine))
+    near = sum(row.events for row in rows) - far
     check = Check.judged(
         "allocations",
+        Coverage((near + far) * PAGE_BYTES, growth, "its memory's growth", CHARGES_LAG_BYTES),
         far >= LEAST_PAGES and far > limits.remote_allocations * (near + far),
         f"{counted(near, 'new page')} local, {far} remote ({percent(far, near + far)})",
         REMEDY,
@@ -98,79 +136,15 @@ def allocations(
     return check
 
 
-def migrations(rows: Sequence[Row], seconds: float, limits: Thresholds) -> Check:
-    pages = sum(row.events for row in rows)
+def migrations(sample: Sample, owner: int, on_host: int, limits: Thresholds) -> Check:
+    pages = sum(row.events for row in sample.of("migrated", owner))
+    everyones = sum(row.events for row in sample.of("migrated"))
+    allowed = limits.migrations_per_second * sample.seconds
     return Check.judged(
         "migrations",
-        pages > limits.migrations_per_second * seconds,
+        Coverage(everyones, on_host, "the host's migrations", max(allowed - pages, 0)),
+        pages > allowed,
         f"it migrated {counted(pages, 'page')}",
         "keep its threads on one node, or turn off kernel.numa_balancing",
         pages=pages,
-    )
-
-
-def _share(source: str, samples: int, near: float, far: float, limits: Thresholds) -> Check:
-    return Check.judged(
-        "access",
-        far > limits.remote_access * (near + far),
-        f"{percent(far, near + far)} remote, by {source} ({counted(samples, 'sample')})",
-        REMEDY,
-        source=source,
-        samples=samples,
-        remote_share=round(far / (near + far), 4) if near + far else 0,
-    )
-
-
-def access(
-    subject: Subject,
-    machine: Machine,
-    mappings: Mappings,
-    sample: Sample | None,
-    owner: int,
-    touched: Touched | str | None,
-    limits: Thresholds,
-) -> Check:
-    """`touched` may be why accessed bits could not be read, or None if none were watched."""
-    if sample and "counters" not in sample.missing and not sample.dropped:
-        loads, remote = (
-            sum(row.events for row in sample.of(kind, owner)) for kind in ("loads", "remote_loads")
-        )
-        if loads + remote >= LEAST_SAMPLES:
-            return _share(
-                "node-load-misses", loads + remote, max(loads - remote, 0), remote, limits
-            )
-    if isinstance(touched, Touched) and touched.hits >= LEAST_SAMPLES:
-        check = _share("accessed bits", touched.samples, touched.local, touched.remote, limits)
-        if touched.remote_hugepages:
-            return check.unless_failed(
-                "a remote hugepage can be read from the TLB without setting its accessed bit"
-            )
-        return check
-    data = data_mappings(mappings)
-    resident = sum(size for mapping in data for size in mapping.bytes_by_node.values())
-    remote = sum(_split(mapping.bytes_by_node, subject.local_nodes(machine))[1] for mapping in data)
-    one_node = subject.on_one_node(machine)
-    if touched is None and one_node and resident and not remote and None not in mappings.values():
-        pages = resident // procfs.PAGE_BYTES
-        summary = f"none remote, by residency: all {counted(pages, 'data page')} are local"
-        return Check(
-            "access",
-            "ok",
-            summary,
-            evidence={"source": "residency", "samples": pages, "remote_share": 0},
-        )
-    reason = "it touched too few of the sampled pages" if isinstance(touched, Touched) else touched
-    reason = reason or (
-        "none of its remote pages was watched"
-        if one_node
-        else "it spans nodes, and accessed bits do not say which CPU touched a page"
-    )
-    near, far = _by_locality(sample.of("hint_faults", owner) if sample else (), subject, machine)
-    if near + far >= LEAST_SAMPLES:  # they skip what is pinned or huge, so they can only convict
-        return _share("hint faults", near + far, near, far, limits).unless_failed(reason)
-    return unmeasured(
-        "access",
-        reason,
-        "sample it under load, as root, on a CPU with counters"
-        + " or a kernel with DAMON" * one_node,
     )

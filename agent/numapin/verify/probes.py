@@ -1,29 +1,60 @@
-"""Drives the probe process, so that LLVM never lives in this one."""
+"""Drives the probe process, so that a compiler or a crash never lives in this one."""
 
-import json
+import ctypes
+import marshal
 import os
+import re
 import select
 import subprocess
 import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from numapin.host import abilities
 from numapin.host.tree import LIVE
 from numapin.model.errors import HostCannot
+from numapin.model.idset import EMPTY, IdSet
+from numapin.model.request import NOTHING
+from numapin.probe.loader import MARSHAL_VERSION, NOT_PERMITTED, OBJECT, SOURCES
+from numapin.verify import counters
 
-HERE = os.path.dirname(os.path.abspath(__file__))
-SOURCES = os.path.join(os.path.dirname(HERE), "bpf")
+LoaderName = Literal["libbpf", "bcc"]
+LOADERS: tuple[LoaderName, ...] = ("libbpf", "bcc")
+BTF = "/sys/kernel/btf/vmlinux"
 REPLY_SECONDS = 600
+START = (
+    "import sys; loader, *path = sys.argv[1:]; sys.path[:0] = path\n"
+    "from numapin.probe.main import main; main(loader)"
+)
+HOST_PID_NAMESPACE = "pid:[4026531836]"
 
-# perf's type, config and sampling period for node-loads and node-load-misses.
-Events = Mapping[str, tuple[int, int, int]]
-NODE_EVENTS: Events = {
-    "on_node_load": (3, 6, 10_007),
-    "on_node_load_miss": (3, 6 | 1 << 16, 10_007),
+# The probes of bpf/ that each check needs, beside those that tell whose a task is.
+OWNERS = ("on_new_cgroup", "on_fork")
+NEEDS = {
+    "allocations": ("on_page_alloc",),
+    "migrations": ("on_migrate_pages",),
+    "access": ("on_file_read",),
+    "counters": ("on_node_load", "on_node_load_miss"),
+    "intruders": (
+        *("on_switch", "on_irq_entry", "on_irq_exit"),
+        *("on_softirq_entry", "on_softirq_exit"),
+    ),
+    "traffic": (
+        *("on_receive", "on_transmit", "on_stream_read", "on_datagram_read"),
+        *("on_softirq_entry", "on_softirq_exit"),
+    ),
 }
+
+
+class Job(NamedTuple):
+    """The three tables lead to a workload's number, from 1."""
+
+    cgroups: Mapping[int, int]  # by id
+    processes: Mapping[int, int] = NOTHING
+    sockets: Mapping[int, int] = NOTHING  # by inode
+    timed_cpus: IdSet = EMPTY
+    counted_cpus: IdSet = EMPTY
 
 
 class Row(NamedTuple):
@@ -42,17 +73,25 @@ class Row(NamedTuple):
 class Sample(NamedTuple):
     seconds: float
     rows: Sequence[Row]
-    # For each exclusive CPU: the thread on it at the end, if a switch showed it, and for how long.
-    running: Sequence[tuple[int, int | None, int]]
-    dropped: int
-    missing: Mapping[str, str]  # why a check's hook could not be attached
+    # For each timed CPU: the thread on it at the end, if a switch showed it, and for how long.
+    running: Sequence[tuple[int, int | None, int]] = ()
+    dropped: int = 0  # events for which a table had no room
+    missing: Mapping[str, str] = NOTHING  # by probe: why it is not attached
     watched: Sequence[int] = ()  # cgroup ids, with those that were made during the window
+    missed: Mapping[str, int] = NOTHING  # by probe: the runs that the kernel skipped
+    counted: Sequence[int] = (0, 0)  # the time for which the counters ran, and should have
 
     def of(self, kind: str, owner: int | None = None) -> list[Row]:
         return [row for row in self.rows if row.kind == kind and owner in (None, row.owner)]
 
+    def lacks(self, check: str) -> str | None:
+        return next((self.missing[p] for p in (*NEEDS[check], *OWNERS) if p in self.missing), None)
 
-def find_python() -> str:
+    def skipped(self, check: str) -> int:
+        return sum(self.missed.get(probe, 0) for probe in NEEDS[check])
+
+
+def bcc_python() -> str:
     """PyPI's bcc is another project, so look for the distribution's by one of its modules."""
     test = (
         "import importlib.util as u, os; "
@@ -63,87 +102,132 @@ def find_python() -> str:
             if subprocess.run([python, "-I", "-c", test], capture_output=True).returncode == 0:
                 return python
     raise HostCannot(
-        "bcc is not installed",
-        "install python3-bpfcc (Debian) or python3-bcc (Fedora), and the kernel's headers",
+        "bcc is not installed", "install python3-bpfcc (Debian) or python3-bcc (Fedora)"
     )
 
 
-def has_counters() -> bool:
-    """A core PMU, which most virtual machines lack."""
-    return any(n.startswith(("cpu", "armv")) for n in LIVE.names("sys/bus/event_source/devices"))
+def libbpf_lack() -> HostCannot | None:
+    if not os.path.exists(OBJECT):
+        return HostCannot("numapin was built without its probes", "install clang, and build again")
+    try:
+        ctypes.CDLL("libbpf.so.1")
+    except OSError:
+        return HostCannot("libbpf 1.x is not installed", "install libbpf1 or libbpf")
+    return None
+
+
+def choose_loader(asked: LoaderName | None) -> tuple[LoaderName, list[str]]:
+    """With the command that starts it."""
+    lack = None if asked == "bcc" else libbpf_lack()
+    if asked != "bcc" and not lack:
+        return "libbpf", [sys.executable, "-IS", "-c", START, "libbpf", *filter(None, sys.path)]
+    if lack and asked:
+        raise lack
+    try:
+        packages = os.path.dirname(os.path.dirname(SOURCES))
+        return "bcc", [bcc_python(), "-I", "-c", START, "bcc", packages]
+    except HostCannot as no_bcc:
+        if lack:
+            both = f"{lack.message}, and {no_bcc.message}", f"{lack.hint}; or {no_bcc.hint}"
+            raise HostCannot(*both) from None
+        raise
+
+
+def host_lack() -> HostCannot | None:
+    if not os.path.exists(BTF):
+        return HostCannot("this kernel has no BTF", "use one built with CONFIG_DEBUG_INFO_BTF")
+    if LIVE.target("proc/self/ns/pid") not in (None, HOST_PID_NAMESPACE):
+        return HostCannot("the probes see other pids than numapin does", "run it on the host")
+    return None
+
+
+def _node_bits() -> int:
+    """The kernel prints a mask of as many nodes as it has room for."""
+    mask = re.search(r"Mems_allowed:\s*(\S+)", LIVE.read("proc/self/status") or "")
+    return (4 * len(mask[1].replace(",", "") if mask else "f")).bit_length() - 1
 
 
 class Probes:
-    """Compiles on first use, and then serves any number of windows."""
+    """Loads on first use, and then serves any number of windows."""
 
-    def __init__(self, events: Events | None = None) -> None:
-        self.events = (NODE_EVENTS if has_counters() else {}) if events is None else events
-        self._process: subprocess.Popen[str] | None = None
+    def __init__(self, asked: LoaderName | None = None) -> None:
+        self._asked, self.counters = asked, counters.of_this_cpu(LIVE)
+        self.loader: LoaderName | None = None
+        self._process: subprocess.Popen[bytes] | None = None
 
-    def load(self) -> None:
+    def load(self, compiling: Callable[[], None] = lambda: None) -> None:
         if self._process:
             return
         if os.geteuid() != 0:
             raise abilities.needs_root("eBPF")
-        command = [find_python(), "-I", f"{HERE}/probe_main.py", SOURCES]
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
+        if lack := host_lack():
+            raise lack
+        self.loader, command = choose_loader(self._asked)
+        if self.loader == "bcc":
+            compiling()
+        self._log = open(os.memfd_create("log"), "w+b")  # noqa: SIM115 - for the process's life
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            text=True,
             start_new_session=True,
         )
         self._exchange(None)
 
     @property
-    def loaded(self) -> bool:
-        return self._process is not None
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
 
-    def _exchange(self, message: object) -> dict[str, Any]:
-        process = self._process
+    def _exchange(self, message: Any) -> dict[str, Any]:
+        process, reply = self._process, None
         assert process and process.stdin and process.stdout
-        line = ""
-        with suppress(BrokenPipeError):
+        with suppress(BrokenPipeError, EOFError):
             if message is not None:
-                print(json.dumps(message), file=process.stdin, flush=True)
+                process.stdin.write(marshal.dumps(message, MARSHAL_VERSION))
+                process.stdin.flush()
             if select.select([process.stdout], [], [], REPLY_SECONDS)[0]:
-                line = process.stdout.readline()
-        reply: dict[str, Any] = (
-            json.loads(line) if line.endswith("\n") else {"error": self._last_words()}
-        )
-        if "error" in reply:
+                reply = marshal.load(process.stdout)
+        if reply is None or "error" in reply:
+            cause = reply["error"] if reply else self._last_words()
             self.close()
-            raise HostCannot(*reply["error"])
-        return reply
+            raise HostCannot(*cause)
+        return dict(reply)
 
     def _last_words(self) -> tuple[str, str]:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         if any("not permitted" in line for line in lines):
-            return (
-                "the kernel does not permit eBPF here",
-                "allow CAP_BPF and CAP_PERFMON, and check for lockdown",
-            )
+            return NOT_PERMITTED.args
         cause = next((line for line in lines if "error:" in line), lines[-1] if lines else "")
         return (
             f"the probe process died{f': {cause}' if cause else ''}",
             "numapin doctor may tell more",
         )
 
-    def start(self, cgroups: Mapping[int, int], cpus: Mapping[int, int]) -> None:
-        """Both map to a workload's number, from 1."""
+    def start(self, job: Job) -> None:
         self.load()
+        possible = IdSet.parse(LIVE.read("sys/devices/system/cpu/possible") or "0")
         self._exchange(
-            {"cgroups": list(cgroups.items()), "cpus": list(cpus.items()), "events": self.events}
+            {
+                "cgroups": list(job.cgroups.items()),
+                "processes": list(job.processes.items()),
+                "sockets": list(job.sockets.items()),
+                "timed_cpus": list(job.timed_cpus),
+                "counted_cpus": list(job.counted_cpus),
+                "possible_cpus": list(possible),
+                "node_bits": _node_bits(),
+                "events": dict(self.counters.events) if self.counters else {},
+            }
         )
 
     def stop(self) -> Sample:
         reply = self._exchange("stop")
-        if not self.events:
-            reply["missing"]["counters"] = "this CPU shows no counters"
-        return Sample(**reply | {"rows": [Row(*row) for row in reply["rows"]]})
+        attached = reply.pop("attached")
+        # A probe that was not built for this architecture is not even known to its loader.
+        unknown = (p for probes in NEEDS.values() for p in probes if p not in attached)
+        missing = dict.fromkeys(unknown, "this host has no probe for it") | reply["missing"]
+        return Sample(**reply | {"rows": [Row(*row) for row in reply["rows"]], "missing": missing})
 
     def close(self) -> None:
         if process := self._process:

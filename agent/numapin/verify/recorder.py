@@ -5,6 +5,7 @@ import re
 import tarfile
 from typing import BinaryIO
 
+from numapin.host.areas import without_names
 from numapin.host.device_use import DEVICE_FILES
 from numapin.host.tree import SNAPSHOT_VERSION, Tree
 from numapin.integrations.kubernetes import kubelet
@@ -19,7 +20,9 @@ def _scrubbed(path: str, text: str) -> str:
     if kubelet.is_config(path):
         return "\n".join(f"{key}: {value}" for key, value in kubelet.settings_in(text).items())
     if path.endswith("/status"):
-        return "\n".join(re.findall(r"(?m)^Cpus_allowed_list:.*", text))
+        return "\n".join(re.findall(r"(?m)^(?:Cpus_allowed_list|RssAnon):.*", text))
+    if path.endswith("/maps"):
+        return without_names(text)
     if path.endswith("/numa_maps"):
         return re.sub(r"file=(/dev/shm/|/memfd:|/SYSV|/dev/zero|/)\S*", r"file=\1", text)
     return text

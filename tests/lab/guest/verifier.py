@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Verifies again and again on one compilation, running a script inside each window."""
+"""Verifies again and again without starting anew, running a script inside each window."""
 
 import json
 import subprocess
@@ -10,10 +10,11 @@ from numapin.enforce.live import LiveHost
 from numapin.lifecycle.site import Site
 from numapin.lifecycle.view import View
 from numapin.reports.verification import as_json
-from numapin.verify.claims import verify
-from numapin.verify.probes import Probes
+from numapin.verify import claims, targets
+from numapin.verify.counters import Counters
+from numapin.verify.probes import LOADERS, Probes
 
-probes, site = Probes(), Site(LiveHost())
+by_loader, site = {name: Probes(name) for name in LOADERS}, Site(LiveHost())
 while True:
     with open("/run/verifier.in") as jobs:
         job = json.load(jobs)
@@ -23,13 +24,16 @@ while True:
             subprocess.run(["bash", "-ec", job["during"]], check=True, timeout=90)
             time.sleep(seconds)
 
-    probes.events = job["events"] or {}
+    probes = by_loader[job["loader"]]
+    probes.counters = job["events"] and Counters(job["events"])
     try:
-        found = verify(
-            View(site, site.read_config()), job["name"], job["seconds"], probes, progress
-        )
-        view = as_json(found)
+        view = View(site, site.read_config())
+        if job["pid"]:
+            target = targets.of_pid(site.host, job["pid"])
+            reply = as_json(targets.verify(view, target, job["seconds"], probes, progress))
+        else:
+            reply = as_json(claims.verify(view, job["name"], job["seconds"], probes, progress))
     except Exception:
-        view = {"error": traceback.format_exc()}
+        reply = {"error": traceback.format_exc()}
     with open("/run/verifier.out", "w") as replies:
-        json.dump(view, replies)
+        json.dump(reply, replies)

@@ -8,6 +8,12 @@
  *   buffer MIB      map and fill a buffer; huge MIB does so with hugepages
  *   move B NODE     move buffer B (from 0) to a node
  *   read MASK       read the buffers whose bits are set, for ever
+ *   browse MASK     the same with pauses, in a thread of its own
+ *   map FILE MIB    map a file as buffers of this size
+ *   pread FILE      start a thread that keeps a file open and reads it, with pauses
+ *   reopen FILE     the same, opening it each time; sendfile FILE sends it to /dev/null
+ *   echo            start a thread that answers TCP on port 9000
+ *   talk IP N       send N messages to an echo, and read each answer
  *   send IP N       send N datagrams of 100 bytes to port 9000
  *   flood IP N      the same without pauses, printing the seconds taken
  *   receive         start a thread that reads port 9000
@@ -18,6 +24,7 @@
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -25,17 +32,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, PORT = 9000 };
+enum { PAGE = 4096, PORT = 9000, PAUSE = 20000 };
 
 static struct {
     volatile char *start;
     size_t bytes;
-} buffers[8];
-static int buffer_count;
+} buffers[31];
+static int buffer_count, browsed;
+static const char *file_name;
 
 static void must(int ok, const char *what)
 {
@@ -69,12 +78,98 @@ static void move(int buffer, int node)
     must(!syscall(SYS_mbind, buffers[buffer].start, buffers[buffer].bytes, bind, &nodes, 64, move_pages), "mbind");
 }
 
-static void read_for_ever(int mask)
+static void read_buffers(int mask)
 {
-    for (;;)
-        for (int buffer = 0; buffer < buffer_count; buffer++)
-            for (size_t at = 0; mask >> buffer & 1 && at < buffers[buffer].bytes; at += PAGE)
-                (void)buffers[buffer].start[at];
+    for (int buffer = 0; buffer < buffer_count; buffer++)
+        for (size_t at = 0; mask >> buffer & 1 && at < buffers[buffer].bytes; at += PAGE)
+            (void)buffers[buffer].start[at];
+}
+
+static void *browse(void *unused)
+{
+    for (;; usleep(PAUSE))
+        read_buffers(browsed);
+    return unused;
+}
+
+static int opened(const char *name, int how)
+{
+    int file = open(name, how);
+    must(file >= 0, name);
+    return file;
+}
+
+static void map_file(const char *name, size_t bytes)
+{
+    int file = opened(name, O_RDONLY);
+    for (off_t at = 0; at < lseek(file, 0, SEEK_END); at += bytes) {
+        buffers[buffer_count].bytes = bytes;
+        buffers[buffer_count].start = mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, at);
+        must(buffers[buffer_count++].start != MAP_FAILED, "mmap");
+    }
+    close(file);
+    read_buffers(-1);
+}
+
+static void read_file(int file)
+{
+    static char part[1 << 16];
+    for (off_t at = 0; pread(file, part, sizeof part, at) > 0; at += sizeof part) {
+    }
+}
+
+static void *keep_reading(void *unused)
+{
+    for (int file = opened(file_name, O_RDONLY);; usleep(10 * PAUSE))
+        read_file(file);
+    return unused;
+}
+
+static void *keep_reopening(void *unused)
+{
+    for (;; usleep(10 * PAUSE)) {
+        int file = opened(file_name, O_RDONLY);
+        read_file(file);
+        close(file);
+    }
+    return unused;
+}
+
+static void *keep_sending(void *unused)
+{
+    for (int out = opened("/dev/null", O_WRONLY);; usleep(10 * PAUSE)) {
+        int file = opened(file_name, O_RDONLY);
+        while (sendfile(out, file, NULL, 1 << 20) > 0) {
+        }
+        close(file);
+    }
+    return unused;
+}
+
+static void *echo(void *unused)
+{
+    struct sockaddr_in here = {.sin_family = AF_INET, .sin_port = htons(PORT)};
+    int listener = socket(AF_INET, SOCK_STREAM, 0), yes = 1;
+    char message[100];
+
+    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+    must(!bind(listener, (void *)&here, sizeof here) && !listen(listener, 1), "listen");
+    for (int peer; (peer = accept(listener, NULL, NULL)) >= 0; close(peer))
+        for (ssize_t size; (size = read(peer, message, sizeof message)) > 0;)
+            must(write(peer, message, size) == size, "write");
+    return unused;
+}
+
+static void talk(const char *ip, int count)
+{
+    struct sockaddr_in peer = {.sin_family = AF_INET, .sin_port = htons(PORT)};
+    int line = socket(AF_INET, SOCK_STREAM, 0);
+    char message[100] = {0};
+
+    must(inet_pton(AF_INET, ip, &peer.sin_addr) == 1, ip);
+    must(!connect(line, (void *)&peer, sizeof peer), "connect");
+    while (count--)
+        must(write(line, message, sizeof message) > 0 && read(line, message, sizeof message) > 0, "talk");
 }
 
 static void send_datagrams(const char *ip, int count, int pause)
@@ -168,7 +263,22 @@ int main(int argc, char **argv)
             int buffer = NUMBER();
             move(buffer, NUMBER());
         } else if (IS("read")) {
-            read_for_ever(NUMBER());
+            for (int mask = NUMBER();;)
+                read_buffers(mask);
+        } else if (IS("browse")) {
+            browsed = NUMBER();
+            start_threads(1, browse);
+        } else if (IS("map")) {
+            const char *name = argv[at++];
+            map_file(name, NUMBER() << 20);
+        } else if (IS("pread") || IS("reopen") || IS("sendfile")) {
+            file_name = argv[at++];
+            start_threads(1, IS("pread") ? keep_reading : IS("reopen") ? keep_reopening : keep_sending);
+        } else if (IS("echo")) {
+            start_threads(1, echo);
+        } else if (IS("talk")) {
+            const char *ip = argv[at++];
+            talk(ip, NUMBER());
         } else if (IS("send") || IS("flood")) {
             const char *ip = argv[at++];
             send_datagrams(ip, NUMBER(), IS("send"));
