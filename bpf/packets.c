@@ -94,7 +94,7 @@ int on_transmit(struct arguments *ctx)
     u32 device = LOW_HALF(parent), address = LOW_HALF(skb);
     struct key key = {.id = device};
 
-    if (LOW_HALF(sock)) {
+    if (sock) {
         key.owner = socket_owner(cpu, sock);
     } else {
         struct stamp *stamp = stamp_at(address);
@@ -144,7 +144,7 @@ int on_stream_read(struct arguments *ctx)
     u64 buffer = FIELD(u64, skb, sk_buff, head);
     if (!FIELD(u32, skb, sk_buff, skb_iif)) /* of a UNIX socket, or the like */
         add(cpu, SOCKET_READ, (struct key){NO_DEVICE, owner, 0}, 1, bytes);
-    else if (FIELD(u16, sock, sock, sk_protocol) != UDP)
+    else if (!sock || FIELD(u16, sock, sock, sk_protocol) != UDP)
         add_read(cpu, owner, skb, LOW_HALF(buffer), bytes);
     return 0;
 }

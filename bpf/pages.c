@@ -39,20 +39,48 @@ int on_migrate_pages(struct arguments *ctx)
 }
 
 #ifdef REGISTER
-HOOK("kprobe/copy_page_to_iter")
-int on_file_read(struct arguments *ctx)
+enum { READING = 0, FILE_TYPE = 0170000, REGULAR = 0100000 };
+enum { CHUNK = 64, INTERNAL = 2, LARGEST_SIBLING = 256 }; /* of the kernel's xarray */
+
+/* 0 if the page cache does not have it. Six levels reach 256 TiB into a file. */
+static __always_inline u64 cached_page(u64 mapping, u64 index)
 {
-    add_page(FILE_READ, REGISTER(0), 1, REGISTER(2));
-    return 0;
+    u64 entry = PEEK(u64, mapping, address_space, i_pages.xa_head);
+    if ((entry & 3) != INTERNAL && index)
+        return 0;
+    for (int level = 0; level < 6; level++) {
+        if ((entry & 3) != INTERNAL)
+            break;
+        u64 node = entry - INTERNAL, slots = ADDRESS(node, xa_node, slots);
+        u64 slot = index >> (PEEK(u8, node, xa_node, shift) & 63);
+        if (!level && slot >= CHUNK)
+            return 0;
+        entry = READ(u64, slots + slot % CHUNK * 8);
+        if ((entry & 3) == INTERNAL && entry < LARGEST_SIBLING) /* a later part of a large folio */
+            entry = READ(u64, slots + (entry >> 2) * 8);
+    }
+    return entry & 3 ? 0 : entry;
 }
 
-/* sendfile() and splice() hand a page on without copying it. */
-HOOK("kprobe/page_cache_pipe_buf_confirm")
-int on_file_splice(struct arguments *ctx)
+/* Every read() and sendfile() passes here. One of its pages, at random, stands for them all. */
+HOOK("kprobe/rw_verify_area")
+int on_file_read(struct arguments *ctx)
 {
-    u64 buffer = REGISTER(1);
-    add_page(FILE_READ, PEEK(u64, buffer, pipe_buffer, page), 1,
-             PEEK(u32, buffer, pipe_buffer, len));
+    struct cpu *cpu = this_cpu();
+    u64 file = REGISTER(1), position = REGISTER(2), bytes = REGISTER(3);
+    if (!cpu || (u32)REGISTER(0) != READING || !position || !current_owner(cpu))
+        return 0;
+    u64 inode = PEEK(u64, file, file, f_inode);
+    if ((PEEK(u16, inode, inode, i_mode) & FILE_TYPE) != REGULAR)
+        return 0;
+
+    u64 start = READ(u64, position), size = PEEK(u64, inode, inode, i_size);
+    if (start >= size || !bytes)
+        return 0;
+    if (bytes > size - start)
+        bytes = size - start;
+    u64 index = (start + bpf_get_prandom_u32() % bytes) >> cpu->page_bits;
+    add_page(FILE_READ, cached_page(PEEK(u64, file, file, f_mapping), index), 1, bytes);
     return 0;
 }
 #endif

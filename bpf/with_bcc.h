@@ -12,6 +12,7 @@ typedef unsigned long size_t, uintptr_t;
 typedef _Bool bool;
 enum { false, true };
 
+#define CONFIG_BPF_SYSCALL 1
 #define NULL ((void *)0)
 #define __aligned_u64 __u64 __attribute__((aligned(8)))
 #define __always_inline inline __attribute__((always_inline))

@@ -1,5 +1,6 @@
 /* What the probes are written in, for clang and libbpf. It needs no header of the kernel's. */
 
+typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -22,6 +23,7 @@ static void *(*const bpf_map_lookup_elem)(void *, const void *) = (void *)1;
 static long (*const bpf_map_update_elem)(void *, const void *, const void *, u64) = (void *)2;
 static long (*const bpf_map_delete_elem)(void *, const void *) = (void *)3;
 static u64 (*const bpf_ktime_get_ns)(void) = (void *)5;
+static u32 (*const bpf_get_prandom_u32)(void) = (void *)7;
 static u64 (*const bpf_get_current_pid_tgid)(void) = (void *)14;
 static long (*const bpf_get_current_comm)(void *, u32) = (void *)16;
 static u64 (*const bpf_get_current_cgroup_id)(void) = (void *)80;
@@ -36,8 +38,9 @@ static long (*const bpf_probe_read_kernel_str)(void *, u32, const void *) = (voi
 #define FIELD(type, base, structure, member) ((type)((struct structure *)(base))->member)
 
 /* The same of any other address, at the price of a helper call. */
-#define PEEK(type, base, structure, member) \
-    READ(type, (base) + __builtin_preserve_field_info(((struct structure *)0)->member, 0))
+#define PEEK(type, base, structure, member) READ(type, ADDRESS(base, structure, member))
+#define ADDRESS(base, structure, member) \
+    ((base) + __builtin_preserve_field_info(((struct structure *)0)->member, 0))
 
 /* A pointer's low half, as a number that the verifier lets us compute with. */
 #define LOW_HALF(pointer)                                                \
@@ -79,11 +82,24 @@ struct net_device {
     int ifindex;
     struct device dev;
 };
+struct xa_node {
+    unsigned char shift;
+    void *slots[64];
+};
+struct xarray {
+    void *xa_head;
+};
+struct address_space {
+    struct xarray i_pages;
+};
 struct inode {
+    unsigned short i_mode;
     unsigned long i_ino;
+    long long i_size;
 };
 struct file {
     struct inode *f_inode;
+    struct address_space *f_mapping;
 };
 struct socket {
     struct file *file;
@@ -101,9 +117,5 @@ struct sk_buff {
 };
 struct skb_shared_info {
     unsigned short gso_segs;
-};
-struct pipe_buffer {
-    struct page *page;
-    unsigned int len;
 };
 #pragma clang attribute pop

@@ -5,8 +5,6 @@ from cffi import FFI
 ffi = FFI()
 ffi.set_source("numapin.probe._libbpf", None)
 ffi.cdef("""
-    void *libbpf_set_print(void *print);
-
     void *bpf_object__open_file(const char *path, void *options);
     int bpf_object__load(void *object);
     void bpf_object__close(void *object);

@@ -55,9 +55,10 @@ def test_an_installed_numapin_has_its_core_and_its_probes(tmp_path, machine, sou
     probes = run(
         "bin/python",
         "-c",
-        "from numapin.verify.probes import SOURCES; print(SOURCES)",
+        "from numapin.probe import with_libbpf; from numapin.probe.loader import SOURCES; print(SOURCES)",
         cwd=elsewhere,
     )
     for probe in (PROJECT / "bpf").iterdir():
         assert (Path(probes.strip()) / probe.name).read_text() == probe.read_text()
+    assert b"tp_btf/sched_switch" in (Path(probes.strip()) / "probes.bpf").read_bytes()
     run("bin/numapin", "config", "init", "--config", "config.toml", cwd=elsewhere)

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.lab import paths
 from tests.lab.host import Host
 from tests.lab.shapes import SHAPES
 
@@ -46,3 +47,13 @@ def host(lab, shape):
     yield guest
     guest.clean()
     assert not guest.neighbours_losses()
+
+
+@pytest.fixture
+def networked(host):
+    """The host, with the paths of paths.py."""
+    try:
+        host.run(paths.BUILD)
+        yield host
+    finally:
+        host.run(paths.DISMANTLE)

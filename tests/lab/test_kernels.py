@@ -24,7 +24,7 @@ NO_ACCESSED_BITS = {
 def test_a_run_is_fenced_verified_and_released(host, shape):
     host.run(f"uname -r | grep -qE -e '{KERNELS[shape]}'")
     neighbour, before = host.spawn("n", "pin 0 ready sleep"), host.state()
-    steps = f"buffer 8 ready wait pages 3000 send {PEER} 200 ready sleep"
+    steps = f"receive buffer 8 ready wait pages 3000 send {PEER} 200 ready sleep"
     pid = host.start_placed("w", f"--cpus 2 --vf {PF}=1", steps)
     cpus = host.cpus("w")
     assert host.mask(pid) == cpus and host.claim("w")["fence"] == "root"
@@ -37,10 +37,11 @@ def test_a_run_is_fenced_verified_and_released(host, shape):
 
     host.connect(host.netdev("w"))
     load = f"rm /run/test/w; kill -USR1 {pid}; until [ -s /run/test/w ]; do sleep 0.1; done"
+    load += "; ip netns exec peer workload send 192.0.2.1 50"
     report = host.verify("w", load)["w"]
     assert report.view["verdict"] == "ok" and report.view["not_measured"] == 0, report
     assert report["allocations"]["evidence"]["local_pages"] >= 3000
-    assert report.flow("sent")["packets"] == 200
+    assert report.flow("sent")["packets"] == 200 and report.flow("read")["packets"] == 50
 
     host.end("w")
     host.assert_as_it_was(before)
@@ -70,6 +71,14 @@ def test_an_adopted_unit_is_fenced_and_its_remote_memory_is_found(host, shape):
 
     host.numapin("release a")
     assert host.mask(pid) == everything == host.mask(1)
+
+
+def test_a_pin_by_hand_is_caught_reading_a_remote_file(host):
+    host.run("numactl --membind 0 dd if=/dev/zero of=/run/test/data bs=1M count=4")
+    cpu = host.shape.nic_nodes[1] * host.shape.cores_per_node * host.shape.threads
+    pid = host.spawn("r", "reopen /run/test/data ready sleep", f"taskset -c {cpu}")
+    report = host.verify_pid(pid)
+    assert "of remote page cache (100%)" in report.failed["access"], report
 
 
 def test_an_isolated_partition_is_made_or_said_to_be_lacking(host, shape):

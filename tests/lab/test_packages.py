@@ -34,7 +34,7 @@ def contents(paths):
 def test_install_upgrade_and_purge(dist, host, shape):
     (deb,) = dist.glob(f"*deb{RELEASES[shape]}_*.deb")
     (host.folder / "share/numapin.deb").write_bytes(deb.read_bytes())
-    host.run("! command -v pip && ! command -v numapin")
+    host.run("! command -v pip numapin cc clang && ! ls /usr/src/* && ! python3 -c 'import bcc'")
     neighbour, before = host.spawn("neighbour", prefix="taskset -c 2,3"), host.state()
 
     host.run("dpkg -i /lab/numapin.deb", timeout=600)
@@ -49,9 +49,7 @@ def test_install_upgrade_and_purge(dist, host, shape):
         COMP_WORDS=(numapin verify --st) COMP_CWORD=2; set +e; _shtab_numapin; echo ${COMPREPLY[@]}"""
     assert sorted(host.run(complete).out.split()) == ["--state-dir", "--strict"]
     assert {
-        c["state"]
-        for c in host.numapin("doctor")["checks"]
-        if c["name"] in ("bcc", "headers", "btf")
+        c["state"] for c in host.numapin("doctor")["checks"] if c["name"] in ("probes", "btf")
     } == {"ok"}
 
     pools = f'[pools.fronthaul]\npf = "{PF}"\n[pools.bound]\npf = "{FAR_PF}"\nbind = "vfio-pci"'
@@ -77,6 +75,7 @@ def test_install_upgrade_and_purge(dist, host, shape):
     assert {verdicts[name] for name in ("partition", "allocations", "traffic", "intruders")} == {
         "ok"
     }
+    assert "not measured" not in verdicts.values() and view["loader"] == "libbpf"
 
     placed, daemon = host.state(), host.run("systemctl show -P MainPID numapin").out
     status = host.numapin("status")

@@ -9,8 +9,15 @@ from tests.lab.host import CGROUPS, FAR_PF, PEER, PF
 pytestmark = pytest.mark.lab
 both = pytest.mark.shapes("lived-in", "debian12")
 NEAR = f"--cpus 2 --near {PF}"
+PACKAGES = "/usr/lib/python3/dist-packages"
+OBJECT_FOLDER = f"{PACKAGES}/numapin/bpf"
 PAGES, SENT, RECEIVED = 3000, 200, 150
 LOAD = f"receive buffer 8 ready wait pages {PAGES} send {PEER} {SENT} ready sleep"
+
+
+def hiding(*folders):
+    mounts = "".join(f"mount -t tmpfs none {folder}; " for folder in folders)
+    return f"unshare -m sh -c '{mounts}exec \"$@\"' -"
 
 
 def load(name, pid):
@@ -53,8 +60,10 @@ def test_the_demo_passes_and_then_fails(host, capsys):
 
 
 @both
-@pytest.mark.parametrize("aligned", [True, False])
-def test_probes_count_known_pages_and_packets(host, aligned):
+@pytest.mark.parametrize(
+    ("aligned", "loader"), [(True, "libbpf"), (False, "libbpf"), (False, "bcc")]
+)
+def test_probes_count_known_pages_and_packets(host, aligned, loader):
     node_cpus = host.shape.cores_per_node * host.shape.threads
     if not aligned:
         host.start_placed("filler", f"--cpus {node_cpus} --near {PF}")
@@ -62,7 +71,7 @@ def test_probes_count_known_pages_and_packets(host, aligned):
     host.connect(host.netdev("w"))
     if not aligned:
         host.run(allow(host, "w", host.shape.nic_nodes[1]))
-    report = host.verify("w", load("w", pid))["w"]
+    report = host.verify("w", load("w", pid), loader=loader)["w"]
 
     pages = report["allocations"]["evidence"]
     counted, other = (pages["local_pages"], pages["remote_pages"])[:: 1 if aligned else -1]
@@ -138,7 +147,9 @@ def test_sockets_on_a_shared_nic_are_told_apart(host):
 
 
 @pytest.mark.shapes("two-node")
-def test_a_matrix_of_planted_faults(host):
+@pytest.mark.parametrize("loader", ["libbpf", pytest.param("bcc", marks=pytest.mark.slow)])
+def test_a_matrix_of_planted_faults(host, loader):
+    host.configure('[thresholds]\nbusy-sibling = "100%"')  # they are packed two to a core
     host.run("echo 4 > /sys/devices/system/node/node0/hugepages/hugepages-2048kB/nr_hugepages")
     steps = {
         "memory": "buffer 16 ready sleep",
@@ -176,7 +187,8 @@ def test_a_matrix_of_planted_faults(host):
             during=f"""
             workload send {PEER} 300; rm /run/test/migrating; kill -USR1 {pids["migrating"]}
             timeout 2 taskset -c {host.cpus("partition")} workload spin || true
-            until [ -s /run/test/migrating ]; do sleep 0.1; done"""
+            until [ -s /run/test/migrating ]; do sleep 0.1; done""",
+            loader=loader,
         )
         interrupts = int(host.run(fired).out) - before
         numastat = host.run(
@@ -326,7 +338,7 @@ def test_hint_faults_convict_an_unpinned_workload(host):
 @pytest.mark.shapes("two-node")
 def test_the_counter_path_with_software_events(host):
     host.start_placed("c", "--cpus 1", "ready spin")
-    for period, verdict, share in ((20_000_000, "failed", 0.5), (1_000_000_000, "ok", 0.01)):
+    for period, verdict, share in ((10_000_000, "failed", 0.5), (1_000_000_000, "ok", 0.01)):
         clocks = {"on_node_load": [1, 0, 10_000_000], "on_node_load_miss": [1, 1, period]}
         access = host.verify("c", seconds=4, events=clocks)["c"]["access"]
         assert (access["verdict"], access["evidence"]["source"]) == (verdict, "node-load-misses")
@@ -336,17 +348,11 @@ def test_the_counter_path_with_software_events(host):
 @pytest.mark.parametrize(
     ("prefix", "cause"),
     [
-        (
-            "unshare -m sh -c 'mount -t tmpfs none /usr/lib/python3/dist-packages/bcc; exec \"$@\"' -",
-            "bcc is not installed",
-        ),
-        (
-            "unshare -m sh -c 'mount -t tmpfs none /usr/src; exec \"$@\"' -",
-            "headers are not installed",
-        ),
+        (hiding(OBJECT_FOLDER, f"{PACKAGES}/bcc"), "built without its probes, and bcc is not"),
+        (hiding("/sys/kernel/btf"), "this kernel has no BTF"),
         ("runuser -u nobody --", "eBPF needs root"),
     ],
-    ids=["bcc", "headers", "permission"],
+    ids=["loaders", "btf", "permission"],
 )
 @pytest.mark.slow
 def test_without_probes_the_static_checks_still_run(host, prefix, cause):
@@ -361,6 +367,21 @@ def test_without_probes_the_static_checks_still_run(host, prefix, cause):
             and cause in checks[name]["summary"]
             and checks[name]["remedy"]
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loader", ["libbpf", "bcc"])
+def test_a_hook_that_the_kernel_lacks_costs_one_check(host, loader):
+    """bcc is not asked for: it serves because the object is gone."""
+    host.start_placed("a", "--cpus 2")
+    host.run(f"""cp -r {OBJECT_FOLDER} /run/test/bpf; cd /run/test/bpf
+        LC_ALL=C sed -i s/mm_migrate_pages/mm_migrate_pagez/g pages.c probes.bpf
+        [ {loader} = libbpf ] || rm probes.bpf""")
+    view = host.run(f"""unshare -m sh -c 'mount --bind /run/test/bpf {OBJECT_FOLDER}
+        numapin verify a --for 1s --json'""").json()
+    checks = {check["name"]: check for check in view["workloads"][0]["checks"]}
+    assert checks["migrations"]["summary"] == "this kernel takes no probe on mm_migrate_pagez"
+    assert checks["intruders"]["verdict"] == "ok" and view["loader"] == loader
 
 
 @pytest.mark.slow

@@ -33,13 +33,14 @@ def _source() -> str:
 def _in_bccs_words(source: str, btf: Btf) -> str:
     """bcc finds maps and their uses in the text itself, so macros cannot do this."""
 
-    def member(use: re.Match[str]) -> str:
-        kind, base, structure, path = use.groups()
+    def address(use: re.Match[str]) -> str:
+        base, structure, path = use.groups()
         if (offset := btf.offset(structure, path)) is None:
-            return f"(({kind} (*)(void))0xbad)()"  # no such helper, so only this probe is refused
-        return f"READ({kind}, {base} + {offset})"
+            return "((u64 (*)(void))0xbad)()"  # no such helper, so only this probe is refused
+        return f"({base} + {offset})"
 
-    source = re.sub(r"(?:FIELD|PEEK)\((\w+), (\w+), (\w+), ([\w.]+)\)", member, source)
+    source = re.sub(r"(?:FIELD|PEEK)\((\w+), ([\w., ]+)\)", r"READ(\1, ADDRESS(\2))", source)
+    source = re.sub(r"ADDRESS\((\w+), (\w+), ([\w.]+)\)", address, source)
     source = re.sub(r"(?<=MAP\()\w+", lambda kind: kind[0].lower(), source)
     source = re.sub(r"MAP\((\w+), (\w+), ([\w ]+), ([\w ]+), (\d+)\)", MAP, source)
     source = re.sub(r"UPDATE\((\w+), (&\w+), ", r"\1.update(\2, (void *)", source)

@@ -6,15 +6,22 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 from numapin.probe._libbpf import ffi
-from numapin.probe.loader import NOT_PERMITTED, Lack
+from numapin.probe.loader import NOT_PERMITTED, TYPE_CHECKING, Lack
+
+if TYPE_CHECKING:
+    from typing import Any
 
 LIBRARY = "libbpf.so.1"
 
 
+def _open_library() -> "Any":
+    return ffi.dlopen(LIBRARY)
+
+
 class WithLibbpf:
     def __init__(self, path: str) -> None:
-        self._lib, self._path = ffi.dlopen(LIBRARY), path
-        self._lib.libbpf_set_print(ffi.NULL)
+        self._lib = _open_library()
+        self._path = path
         self.hooks: dict[str, str] = {}
         # One program that the kernel refuses fails the whole object, so then each is tried alone.
         if not self._load(None):
@@ -34,11 +41,11 @@ class WithLibbpf:
         self._object = lib.bpf_object__open_file(os.fsencode(self._path), ffi.NULL)
         if not self._object:
             raise Lack(f"{self._path}: {os.strerror(ffi.errno)}", "install numapin again")
-        self._programs = {
-            ffi.string(lib.bpf_program__name(one)).decode(): one for one in self._each_program()
+        self._programs: dict[str, Any] = {
+            os.fsdecode(ffi.string(lib.bpf_program__name(one))): one for one in self._each_program()
         }
         for function, program in self._programs.items():
-            self.hooks[function] = ffi.string(lib.bpf_program__section_name(program)).decode()
+            self.hooks[function] = os.fsdecode(ffi.string(lib.bpf_program__section_name(program)))
             lib.bpf_program__set_autoload(program, only is None or function in only)
         if (error := -lib.bpf_object__load(self._object)) == errno.EPERM:
             raise NOT_PERMITTED

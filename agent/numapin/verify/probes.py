@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from numapin.host import abilities
+from numapin.host.procfs import PAGE_BYTES
 from numapin.host.tree import LIVE
 from numapin.model.errors import HostCannot
 from numapin.model.idset import EMPTY, IdSet
@@ -217,6 +218,7 @@ class Probes:
                 "counted_cpus": list(job.counted_cpus),
                 "possible_cpus": list(possible),
                 "node_bits": _node_bits(),
+                "page_bits": PAGE_BYTES.bit_length() - 1,
                 "events": dict(self.counters.events) if self.counters else {},
             }
         )
