@@ -28,15 +28,14 @@ test-main-guest: $(INSTALLED)
 	$(BIN)/pytest -m "not slow" -k lived-in 2>&1 | sed -u 's/^/lived-in: /'
 
 test-the-rest: $(INSTALLED)
-	@$(MAKE) --no-print-directory --jobs 1 test-quick
+	@$(MAKE) --no-print-directory --jobs 1 test-quick WORKERS=0
 	$(BIN)/pytest -m "lab and not slow" -k "not lived-in"
 
 test-quick: lint fuzz test-sim
 	$(BIN)/pytest -m "not lab and not slow" --ignore tests/sim
 
 test-sim: $(INSTALLED)
-	$(BIN)/coverage run -m pytest -m "not slow" tests/sim
-	$(BIN)/coverage report
+	$(BIN)/pytest --numprocesses $(or $(WORKERS),auto) --dist worksteal --cov -m "not slow" tests/sim
 
 test-all: test
 	@$(MAKE) --no-print-directory --jobs 1 $(PARTS:%=test-part-%)

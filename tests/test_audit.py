@@ -76,3 +76,33 @@ def test_containers_vms_and_pods_are_found(cli, machine):
 
 def test_what_cannot_be_read_is_unknown_never_fine(cli, machine):
     assert findings(cli, machine.node(), "cgroups")[0]["severity"] == "unknown"
+
+
+def test_a_raid_controllers_queues_are_unmovable_and_rps_is_found(cli, machine):
+    machine.times(2).put("sys/devices/system/cpu/isolated", "2-3").device(
+        "0000:03:00.0", 0, 0x010400
+    )
+    for number in (40, 41, 42):
+        irq(machine, number, f"megasas0-msix{number - 40}", "1" if number == 40 else "4")
+        machine.put(f"sys/bus/pci/devices/0000:03:00.0/msi_irqs/{number}", "msix")
+    machine.put("sys/class/net/eth0/queues/rx-0/rps_cpus", "c")
+    assert [f["remedy"] for f in findings(cli, machine, "irqs")] == [
+        "boot with isolcpus=managed_irq"
+    ]
+    assert findings(cli, machine, "rps")[0]["summary"] == "RPS of eth0 rx-0 uses CPUs 2-3"
+
+
+def test_memory_that_a_policy_binds_is_not_called_unbound(cli, machine):
+    machine.times(2, threads=2).put("proc/100/status", "Cpus_allowed_list:\t2")
+    for file, value in {
+        "cgroup.controllers": "cpuset",
+        "cpuset.cpus.effective": "0-15",
+        "cpuset.mems.effective": "0-1",
+        "a.service/cgroup.procs": 100,
+        "a.service/cgroup.threads": 100,
+    }.items():
+        machine.put(f"sys/fs/cgroup/{file}", value)
+    for policy, severities in (("default", ["note"]), ("bind:0", []), ("bind:1", ["error"])):
+        machine.put("proc/100/numa_maps", f"7f00 {policy} anon=2 N0=2")
+        assert [f["severity"] for f in findings(cli, machine, "cpuset")] == severities
+    assert "CPU 3, on the same core" in findings(cli, machine, "siblings")[0]["summary"]

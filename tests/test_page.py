@@ -11,7 +11,7 @@ from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
 from numapin.model.idset import IdSet
 from numapin.reports.page import render
-from numapin.verify.check import Check, Result, Subject, Verification
+from numapin.verify.check import SETTING, UNSEEN, Check, Result, Subject, Verification
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -27,7 +27,13 @@ MEASURE = """<iframe src="report.html" width="1200" height="900" onload="
 
 
 def check(name, verdict, **evidence):
-    return Check(name, verdict, HOSTILE, evidence=evidence)
+    return Check(
+        name,
+        UNSEEN if verdict == "not measured" else SETTING,
+        verdict == "failed",
+        HOSTILE,
+        evidence=evidence,
+    )
 
 
 def report(far_node):

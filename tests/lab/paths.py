@@ -13,7 +13,7 @@ PATHS = {
 PEER_DEVICE = f"{FAR_PF}v3"
 
 BUILD = f"""
-sysctl -qw net.ipv4.ip_forward=1
+sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.all.arp_ignore=1
 ip -batch - <<LINKS
 link set {PF}v0 up
 link add bond1 type bond mode active-backup
@@ -26,7 +26,7 @@ link set bridge1 up
 netns add routed
 netns add stacked
 link add outer type veth peer name inner netns routed
-link add link {PF}v0 name ipvlan1 netns stacked type ipvlan
+link add link {PF}v0 name ipvlan1 netns stacked type ipvlan mode l2
 address add 10.0.0.1/24 dev {PF}v0
 address add 10.1.0.1/24 dev bond1
 address add 10.2.0.1/24 dev bridge1
@@ -47,15 +47,14 @@ address add 10.0.0.2/24 dev {PEER_DEVICE}
 address add 10.1.0.2/24 dev {PEER_DEVICE}
 address add 10.2.0.2/24 dev {PEER_DEVICE}
 address add 10.4.0.2/24 dev {PEER_DEVICE}
-route add 10.3.0.0/24 via 10.0.0.1
+route replace 10.3.0.0/24 via 10.0.0.1
 LINKS
-sysctl -qw net.ipv4.conf.{{{PF}v0,bond1,bridge1}}.arp_ignore=1
 for n in 0 1 2 3 4; do until ip netns exec peer ping -c1 -W1 10.$n.0.1 >/dev/null; do :; done; done
 """
 
 DISMANTLE = f"""
 set +e
-sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.{PF}v0.arp_ignore=0
+sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.all.arp_ignore=0
 ip -n stacked link delete ipvlan1
 ip -force -batch - <<LINKS
 link delete outer
