@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from numapin.host.sysfs import read_machine
 from numapin.host.tree import LIVE
 from numapin.lifecycle.site import Site
 from numapin.lifecycle.view import View
+from numapin.probe.loader import SOURCES
 from numapin.verify import probes
 from numapin.verify.claims import verify
 
@@ -139,43 +141,71 @@ def cycles(count):
     return resident
 
 
-def overhead(rounds):
-    """Workloads `compute` and `flood` do one piece of work for each SIGUSR1, and log its time."""
-    running, claims = probes.Probes(), View(SITE, SITE.read_config()).claims()
-    cgroups = {claim.cgroup_id: owner for owner, claim in enumerate(claims, 1)}
-    cpus = {cpu: owner for owner, claim in enumerate(claims, 1) for cpu in claim.placement.cpus}
-    times = {name: {False: [], True: []} for name in ("compute", "flood")}
-    running.load()
-    for turn in range(2 * rounds):
-        if on := turn % 2 == 1:
-            running.start(cgroups, cpus)
-        time.sleep(1.5)  # attaching patches the kernel, which the emulator must translate anew
-        for name, taken in times.items():
-            log = Path(f"/run/test/{name}.log")
-            os.kill(int(Path(f"/run/test/{name}").read_text()), 10)
-            while len(lines := log.read_text().split()) <= turn:
-                time.sleep(0.5)
-            taken[on].append(float(lines[turn]))
-        if on:
-            assert running.stop().of("sent")
+def probe_costs(rounds):
+    """For each round and probe: the nanoseconds of one run, by the kernel's own statistics."""
+    talk = ["systemd-run", "-q", "--wait", "ip", "netns", "exec", "peer", "workload"]
+    loads = {
+        "TCP": [*talk, "talk", "192.0.2.1", "2000"],
+        "UDP": [*talk, "send", "192.0.2.1", "500"],
+        "memory": ["workload", "pages", "5000"],
+        "file": ["dd", "if=/usr/bin/python3", "of=/dev/null", "bs=4k", "status=none"],
+    }
+    pids = (int(Path("/run/test/w").read_text()), os.getpid())
+    running, found = probes.Probes("libbpf"), []
+    running.start(probes.Job({}, dict.fromkeys(pids, 1), timed_cpus=read_machine(LIVE).cpus))
+
+    def statistics():
+        texts = (file.read_text() for file in Path(f"/proc/{running.pid}/fdinfo").iterdir())
+        programs = [dict(re.findall(r"(\w+):\s*(\w+)", t)) for t in texts if "run_cnt" in t]
+        programs.sort(key=lambda program: int(program["prog_id"]))
+        return [(int(program["run_time_ns"]), int(program["run_cnt"])) for program in programs]
+
+    files = re.findall(r'"(\w+\.c)"', Path(SOURCES, "probes.c").read_text())
+    names = [n for f in files for n in re.findall(r"int (on_\w+)", Path(SOURCES, f).read_text())]
+    for _ in range(rounds):
+        costs = {}
+        for load, command in loads.items():
+            before = statistics()
+            subprocess.run(command, check=True)
+            for name, old, new in zip(names, before, statistics(), strict=True):
+                if (runs := new[1] - old[1]) >= 400:
+                    costs[f"{name} {load}"] = (new[0] - old[0]) / runs
+        found.append(costs)
     running.close()
-    return {name: [taken[False], taken[True]] for name, taken in times.items()}
+    return found
 
 
-def compiling(rounds):
-    empty = [
-        "/usr/bin/python3",
-        "-I",
-        "-c",
-        "from bcc import BPF; BPF(text='int f(void *c) { return 0; }')",
-    ]
-    ours = ["/usr/bin/python3", "-I", f"{probes.HERE}/probe_main.py", probes.SOURCES]
-    quietly = {"check": True, "stdin": subprocess.DEVNULL, "capture_output": True}
-    times = [
-        [timed(lambda c=c: subprocess.run(c, **quietly)) for c in (ours, empty)]
-        for _ in range(rounds)
-    ]
-    return [median(column) for column in zip(*times, strict=True)]
+def loading(rounds):
+    """From the start of the probe process until all its probes are attached, and its peak size."""
+
+    def ours(loader):
+        running = probes.Probes(loader)
+        taken = timed(lambda: running.start(probes.Job({})))
+        running.stop()
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{running.pid}/status").read_text())
+        running.close()
+        return taken, int(peak[1]) * 1024
+
+    def tool():
+        """It prints its heading once it has attached."""
+        began = time.perf_counter()
+        with subprocess.Popen(["stdbuf", "-oL", "runqlat"], stdout=subprocess.PIPE) as process:
+            assert process.stdout.readline().startswith(b"Tracing")
+            taken = time.perf_counter() - began
+            process.kill()
+        return taken
+
+    turns = [(*ours("libbpf"), *ours("bcc"), tool()) for _ in range(rounds + 1)][1:]
+    return [median(column) for column in zip(*turns, strict=True)]
+
+
+def window(rounds):
+    def whole(seconds):
+        command = ["numapin", "verify", "w", "--for", seconds]
+        return timed(lambda: subprocess.run(command, check=True, capture_output=True))
+
+    turns = [(whole("1s") - 1, whole("0")) for _ in range(rounds + 1)][1:]
+    return [median(column) for column in zip(*turns, strict=True)]
 
 
 def start(rounds):

@@ -7,8 +7,23 @@ from statistics import median
 from benchmarks.in_cluster import admission
 from benchmarks.table import duration, row
 from tests import nri_runtime
-from tests.lab.host import PEER, PF, Host
+from tests.lab.host import PF, Host
 from tests.lab.shapes import SHAPES
+
+# Each probe under a load of in_guest.probe_costs: a rate of events, and the target for its share.
+RATES = {
+    "on_switch TCP": (100_000, 0.01),
+    "on_receive UDP": (1_000_000, 0.05),
+    "on_transmit TCP": (1_000_000, 0.05),
+    "on_datagram_read UDP": (1_000_000, 0.05),
+    "on_stream_read TCP": (1_000_000, 0.05),
+    "on_irq_entry TCP": (100_000, None),
+    "on_irq_exit TCP": (100_000, None),
+    "on_softirq_entry TCP": (100_000, None),
+    "on_softirq_exit TCP": (100_000, None),
+    "on_page_alloc memory": (100_000, None),
+    "on_file_read file": (100_000, None),
+}
 
 
 def measure(host, part, number):
@@ -69,35 +84,37 @@ def cycles(host, count=10_000):
     )
 
 
-def overhead(host, rounds=15):
-    host.start_placed("compute", "--cpus 1", "ready" + " wait compute 100" * 2 * rounds + " sleep")
-    host.start_placed(
-        "flood",
-        f"--cpus 1 --vf {PF}=1",
-        "ready" + f" wait flood {PEER} 3000" * 2 * rounds + " sleep",
-    )
-    host.connect(host.netdev("flood"))
-    found = measure(host, "overhead", rounds)
-    for name, kind, target in (("compute", "CPU", 0.01), ("flood", "packet", 0.05)):
-        off, on = found[name]
-        # Emulation's noise only ever adds time, so the fastest turns are compared.
-        cost, noise = min(on) / min(off) - 1, abs(min(off[::2]) / min(off[1::2]) - 1)
+def probe_costs(host, rounds=3):
+    """In a guest whose clock counts instructions. A share takes one cycle for each, at 3 GHz."""
+    host.spawn("w", "receive echo ready sleep")
+    host.connect(f"{PF}v0")
+    host.run("sysctl -q kernel.bpf_stats_enabled=1")
+    turns = measure(host, "probe_costs", rounds)
+    host.run(f"sysctl -q kernel.bpf_stats_enabled=0; ip address flush {PF}v0")
+    for probe, (rate, target) in RATES.items():
+        costs = [turn[probe] for turn in turns]
+        share, spread = median(costs) * rate / 3e9, max(costs) / min(costs) - 1
+        measured = f"{median(costs):.0f} instructions, within {spread:.1%}; {share:.2%} of a CPU"
+        met = spread < 0.1 and (target is None or share <= target)
+        row(f"{probe}, {rate:,} a second", measured, f"{target:.0%}" if target else "10%", met)
+
+
+def loading(host, rounds=3):
+    ours, peak, bcc, bccs_peak, tool = measure(host, "loading", rounds)
+    for name, theirs, target in (("bcc", bcc, 0.1), ("runqlat of libbpf-tools", tool, 3)):
+        measured = f"{duration(ours)}; {duration(theirs)}; {ours / theirs:.2f}x"
         row(
-            f"probes on a {kind}-bound workload",
-            f"{cost:+.1%}; off against off varies {noise:.1%}",
-            f"{target:.0%}",
-            cost < target if noise < target else None,  # otherwise this run cannot tell
+            f"attaching the probes, against {name}", measured, f"{target}x", ours <= target * theirs
         )
+    measured = f"{peak / 1e6:.1f} MB; with bcc {bccs_peak / 1e6:.0f} MB"
+    row("the probe process at its peak", measured, "25 MB", peak <= 25e6)
 
 
-def compiling(host, rounds=3):
-    ours, empty = measure(host, "compiling", rounds)
-    row(
-        "compiling the probes",
-        f"{duration(ours)}; empty {duration(empty)}; {ours / empty:.2f}x",
-        "2x",
-        ours <= 2 * empty,
-    )
+def window(host, rounds=5):
+    host.start_placed("w", f"--cpus 2 --near {PF}", "buffer 16 ready sleep")
+    sampled, static = measure(host, "window", rounds)
+    measured = f"{duration(sampled)}; --for 0 {duration(static)}; {sampled / static:.2f}x"
+    row("verify --for 1s, less its window", measured, "2x", sampled <= 2 * static)
 
 
 def start(host, rounds=3):
@@ -142,7 +159,8 @@ def threads(host, sampled=500):
 
 # Many claims go to the guest without systemd, which emulation does not slow down as much.
 PARTS = {
-    "two-node": (idle, drift, overhead, compiling, threads, start, hook, nri, crowd),
+    "two-node": (idle, drift, loading, window, threads, start, hook, nri, crowd),
+    "counting": (probe_costs,),
     "eight-node": (admission,),
     "ten-node": (claims, cycles),
 }

@@ -15,6 +15,7 @@ class Shape:
     kernel_arguments: str = ""
     reaches_api_server: bool = False
     lived_in: bool = False  # it has the neighbours of neighbours.py, and a disk and a NIC for them
+    counts_instructions: bool = False  # its clock then advances a nanosecond for each
 
     @property
     def is_arm(self):
@@ -71,6 +72,7 @@ SHAPES = {
         Shape("linux7.3", "backports", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape("real-time", "realtime", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape("arm64", "arm64", 2, 4, 1, 1024, nic_nodes=(0, 1)),
+        Shape("counting", "trixie", 1, 1, 1, 1024, nic_nodes=(0, 0), counts_instructions=True),
         Shape("clean13", "clean_trixie", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape("clean12", "clean_bookworm", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape(

@@ -51,7 +51,7 @@ def verdicts(host, cell):
     home = node ^ (cell.remote == "data")
     steps, policy, file = cell.reader, f"--membind {home}", ""
     if cell.place in FOLDERS:
-        file = f"{FOLDERS[cell.place]}/cell"
+        file = f"{FOLDERS[cell.place]}/data"
         host.run(f"numactl {policy} dd if=/dev/zero of={file} bs=1M count=8 status=none")
         steps, policy = READERS[cell.reader].format(file), f"--membind {node}"
     prefix = f"{paths.entering(cell.path)} numactl {policy} taskset -c {8 * node + 2}"

@@ -176,7 +176,11 @@ class Guest:
             )
             firmware = tools / "usr/share/qemu-efi-aarch64/QEMU_EFI.fd"
             return [*command, *board.split(), "-bios", firmware]
-        cpu = "-accel kvm -cpu host" if has_kvm() else "-accel tcg,thread=single -cpu Nehalem"
+        cpu = "-accel tcg,thread=single -cpu Nehalem"
+        if self.shape.counts_instructions:
+            cpu += " -icount shift=0,sleep=on"
+        elif has_kvm():
+            cpu = "-accel kvm -cpu host"
         return [*command, "-machine", "q35", *cpu.split()]
 
     def _command(self):

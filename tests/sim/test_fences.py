@@ -3,6 +3,8 @@
 import pytest
 
 from numapin.model.idset import IdSet
+from numapin.verify.check import Subject
+from numapin.verify.cpus import partition
 from tests.sim import invariants
 from tests.sim.server import Server
 
@@ -87,3 +89,33 @@ def test_with_no_daemon_status_shows_that_a_restart_ended_a_partition(server):
     server.stop("a")
     server.service("a")
     assert "its partition is member" in server.status()["a"]["reason"]
+
+
+def test_a_narrowed_fence_is_not_ok_while_the_root_cgroup_has_processes(monkeypatch):
+    monkeypatch.setattr("numapin.verify.doctor._probes", list)
+    with Server(linux="6.1") as server:
+        server.host.tree.put("run/dbus/system_bus_socket", "")
+        server.service("a")
+        server.numapin("place a --unit a --cpus 2")
+        claim = server.claims()["a"]
+        subject = Subject("a", claim.cgroup, claim.placement.cpus, IdSet(), True, narrows=True)
+
+        def verdicts():
+            (check,) = (c for c in server.numapin("doctor")["checks"] if c["name"] == "fence")
+            return check["state"], partition(subject, server.host.tree).verdict
+
+        assert verdicts() == ("ok", "ok")
+        server.host.spawn("/")
+        assert verdicts() == ("limited", "not measured")
+        server.service("later")
+        assert verdicts() == ("limited", "failed")
+
+
+def test_a_mask_that_its_owner_narrowed_during_a_claim_is_not_widened():
+    with Server(linux="6.1") as server:
+        pinned = server.host.spawn()
+        pinned.own_mask = IdSet.parse("0-11")
+        server.place("a", "--cpus 2")
+        pinned.own_mask = IdSet.parse("0")
+        server.numapin("release a")
+        assert pinned.mask == IdSet.parse("0")

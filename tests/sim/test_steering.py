@@ -114,3 +114,10 @@ def test_irqbalance_is_sent_no_more_than_it_reads(server):
     own, *banned = server.host.irqbalance.irqs
     assert own == 77 and banned == list(numbers[: len(banned)]) and len(banned) > 90
     assert f"may move IRQs {numbers[len(banned)]}-{numbers[-1]}" in placed["warnings"][0]
+
+
+def test_a_kernel_thread_that_the_kernel_would_not_move_is_named(monkeypatch):
+    with Server(linux="7.3") as server:
+        monkeypatch.setattr(server.host, "set_affinity", lambda *_: None)
+        placed = server.numapin(f"place a --pid {server.host.spawn().pid} --cpus 2 --near {PF}")
+        assert "kernel threads could not be moved" in placed["warnings"][0]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from numapin.enforce.effect import HostWideEffect, Scene, Sight
+from numapin.enforce.effect import HostWideEffect, Scene, Sight, claims_after
 from numapin.enforce.steering import goal_for
 from numapin.host import cgroups, procfs
 from numapin.model.claim import Claim
@@ -76,26 +76,40 @@ def _can_move(scene: Scene, thread: int) -> bool:
     return stat is not None and not stat.flags & procfs.FIXED_MASK
 
 
+def _steer(scene: Scene, claims: Sequence[Claim]) -> list[int]:
+    """Returns the threads that were told to leave exclusive CPUs, and may still use them."""
+    fenced = [claim for claim in claims if claim.in_force and claim.fenced_by != "none"]
+    if not fenced and not scene.saved.get(SECTION):
+        return []
+    threads, goal = _read(scene), goal_for(scene, claims, fenced)
+    masks = {one: goal.mask_for(one.original) for one in set(threads.values())}
+    wanted = {
+        thread: masks[one]
+        for thread, one in threads.items()
+        if masks[one] != one.current and _can_move(scene, thread)
+    }
+    if wanted:
+        asking = {t: threads[t]._replace(asked_for=cpus) for t, cpus in wanted.items()}
+        _save(scene, threads | asking)
+    for thread, cpus in wanted.items():
+        scene.host.set_affinity(thread, cpus)
+    if not fenced:
+        scene.saved.put(SECTION, {})
+    return [
+        thread for thread in wanted if procfs.affinity(thread, scene.host.tree) & goal.exclusive
+    ]
+
+
 class KernelThreads(HostWideEffect):
     def concerns(self, scene: Sight, claim: Claim) -> bool:
         return claim.fenced_by != "none"
 
     def converge(self, scene: Scene, claims: Sequence[Claim]) -> list[str]:
-        fenced = [claim for claim in claims if claim.in_force and self.concerns(scene, claim)]
-        if not fenced and not scene.saved.get(SECTION):
-            return []
-        threads, goal = _read(scene), goal_for(scene, claims, fenced)
-        masks = {one: goal.mask_for(one.original) for one in set(threads.values())}
-        wanted = {
-            thread: masks[one]
-            for thread, one in threads.items()
-            if masks[one] != one.current and _can_move(scene, thread)
-        }
-        if wanted:
-            asking = {t: threads[t]._replace(asked_for=cpus) for t, cpus in wanted.items()}
-            _save(scene, threads | asking)
-        for thread, cpus in wanted.items():
-            scene.host.set_affinity(thread, cpus)
-        if not fenced:
-            scene.saved.put(SECTION, {})
+        _steer(scene, claims)
         return []
+
+    def apply(self, scene: Scene, claim: Claim) -> Claim:
+        if stuck := _steer(scene, claims_after(scene, claim, claim)):
+            pids = ", ".join(map(str, stuck))
+            return claim.warned(f"these kernel threads could not be moved: pid {pids}")
+        return claim

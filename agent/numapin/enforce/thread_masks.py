@@ -30,7 +30,7 @@ def _pins(scene: Scene, changing: str | None) -> dict[int, Pin]:
             is_reset = allowed <= mask
             for thread in (one for one in alike if not is_reset or str(one) in saved):
                 started, own = procfs.started(thread, tree), saved.get(str(thread), (None, ""))
-                if own[0] == started and (is_reset or mask <= IdSet.parse(own[1])):
+                if own[0] == started and (is_reset or mask == IdSet.parse(own[1]) & allowed):
                     pins[thread] = Pin(started, IdSet.parse(own[1]))
                 elif not is_reset:
                     pins[thread] = Pin(started, mask)

@@ -4,33 +4,29 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from numapin.enforce.effect import Effect, Scene, Sight, record_of, with_record
+from numapin.enforce.thread_masks import Pin
 from numapin.host import cgroups, procfs, whereabouts
 from numapin.model.claim import Claim
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.request import NOTHING
 
 
-class Thread(NamedTuple):
-    started: int
-    cpus: IdSet
-
-
 class Whereabouts(NamedTuple):
-    own_masks: Mapping[str, Thread] = NOTHING  # by thread
+    own_masks: Mapping[str, Pin] = NOTHING  # by thread
     unit_cpus: IdSet = EMPTY  # what its unit would have pinned it to, had we not started it wide
     bound_to: IdSet = EMPTY
     home: IdSet = EMPTY  # the nodes that it was pinned to, where the grant takes it off them
     processes: Mapping[str, int] = NOTHING  # with a home: when each started, by pid
 
 
-def _own_masks(scene: Scene, found: whereabouts.Found, pid: int) -> dict[str, Thread]:
+def _own_masks(scene: Scene, found: whereabouts.Found, pid: int) -> dict[str, Pin]:
     """Only where the kernel forgets them: see thread_masks.py."""
     tree = scene.host.tree
     if cgroups.has_remote_partitions(tree):
         return {}
     allowed = cgroups.effective(cgroups.of_pid(pid, tree) or "/", "cpus", tree)
     return {
-        str(thread): Thread(procfs.started(thread, tree), mask)
+        str(thread): Pin(procfs.started(thread, tree), mask)
         for mask, threads in found.masks.items()
         if not allowed <= mask
         for thread in threads

@@ -61,6 +61,17 @@ class Inotify:
                         self.forget(self._paths[number])
 
 
+def _waiting(connection: socket.socket) -> Iterator[bytes | None]:
+    """Each message that waits there, or None where the buffer overran and some were lost."""
+    while True:
+        try:
+            yield connection.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            yield None
+
+
 class Uevents:
     def __init__(self) -> None:
         kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
@@ -71,15 +82,16 @@ class Uevents:
         return self._socket.fileno()
 
     def hardware_changed(self) -> bool:
-        changed = False
-        while True:
-            try:
-                message = self._socket.recv(1 << 16)
-            except BlockingIOError:
-                return changed
-            except OSError:  # the buffer overran
-                message = HARDWARE[0]
-            changed |= any(subsystem in message for subsystem in HARDWARE)
+        messages = list(_waiting(self._socket))
+        return any(one is None or subsystem in one for one in messages for subsystem in HARDWARE)
+
+
+def _is_of_a_device(message: bytes) -> bool:
+    (index,) = struct.unpack_from("i", message, IFINDEX_AT)
+    try:
+        return os.path.exists(f"/sys/class/net/{socket.if_indextoname(index)}/device")
+    except OSError:  # it has gone
+        return False
 
 
 class LinkEvents:
@@ -95,14 +107,5 @@ class LinkEvents:
 
     def device_changed(self) -> bool:
         """Virtual links come and go with each container, and are left to the timer."""
-        changed = False
-        while True:
-            try:
-                (index,) = struct.unpack_from("i", self._socket.recv(1 << 16), IFINDEX_AT)
-            except BlockingIOError:
-                return changed
-            except OSError:  # the buffer overran
-                changed = True
-                continue
-            with suppress(OSError):  # it has gone
-                changed |= os.path.exists(f"/sys/class/net/{socket.if_indextoname(index)}/device")
+        messages = list(_waiting(self._socket))
+        return any(one is None or _is_of_a_device(one) for one in messages)
