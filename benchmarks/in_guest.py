@@ -189,7 +189,9 @@ def loading(rounds):
     def tool():
         """It prints its heading once it has attached."""
         began = time.perf_counter()
-        with subprocess.Popen(["stdbuf", "-oL", "runqlat"], stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            ["stdbuf", "-oL", "runqlat-libbpf"], stdout=subprocess.PIPE
+        ) as process:
             assert process.stdout.readline().startswith(b"Tracing")
             taken = time.perf_counter() - began
             process.kill()
