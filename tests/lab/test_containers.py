@@ -93,7 +93,8 @@ def test_an_engine_without_hooks(podman):
     assert (
         placed["partition"] == "root" and str(host.mask(pid)) == placed["cpus"] == reserved["cpus"]
     )
-    assert [found["kind"] for found in host.numapin("audit")["pinned"]] == ["container"]
+    pinned = host.numapin("audit")["pinned"]
+    assert [one["cpus"] for one in pinned if one["kind"] == "container"] == [placed["cpus"]]
     host.numapin("release p")
     assert len(host.mask(1)) == 16
 

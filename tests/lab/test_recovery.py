@@ -9,6 +9,7 @@ LEDGER = "/var/lib/numapin/ledger.sqlite"
 
 
 @pytest.mark.slow
+@pytest.mark.shapes("two-node")  # where no irqbalance keeps changing the masks
 @pytest.mark.parametrize("phase", ["claim", "release"])
 @pytest.mark.parametrize("target", ["pid", "unit"])
 def test_sigkill_at_every_step(host, phase, target):

@@ -190,6 +190,9 @@ def verify(
     window = Window(machine, [subject if is_pinned else subject._replace(cpus=machine.cpus)])
     if seconds:
         window.watch(seconds, probes, progress)
+        if target.only:  # with the children that it has by now
+            family = dict.fromkeys((*process.family(view.host, target.only[0]), *target.only))
+            window.subjects = [window.subjects[0]._replace(only=tuple(family))]
     found = Examination(window.subjects[0], window, view.config.thresholds)
     result = _pinned(found) if is_pinned else _unpinned(found, target, view)
     return verification([result], window, probes)
