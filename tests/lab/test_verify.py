@@ -172,6 +172,7 @@ def test_a_matrix_of_planted_faults(host, loader):
     irq = host.run(f"grep {FAR_PF}v3-rx /proc/interrupts | cut -d: -f1").out.strip()
     cpu = host.cpus("irq").first
     fired = f"awk '$1 == \"{irq}:\" {{print ${cpu + 2}}}' /proc/interrupts"
+    host.verify("fine", loader=loader, seconds=0.1)  # so that no interrupt comes while bcc compiles
     host.connect(f"{FAR_PF}v0")
     try:
         host.run(f"""
