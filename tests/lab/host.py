@@ -238,6 +238,10 @@ class Report(dict):
         super().__init__({check["name"]: check for check in view["checks"]})
         self.view, self.notes = view, {note["name"]: note for note in view["notes"]}
 
+    def __repr__(self):
+        others = (check for check in self.values() if check["verdict"] != "ok")
+        return repr([(c["name"], c["verdict"], c["summary"], *c["details"]) for c in others])
+
     @property
     def failed(self):
         return {
