@@ -41,8 +41,7 @@ struct cpu {
     /* These are set from outside, or read from there. */
     u32 number;
     u32 is_timed;
-    u16 node_bits; /* at the top of a page's flags */
-    u16 page_bits;
+    u32 page_bits;
     u32 running;   /* the thread that the last switch brought, plus one */
     u64 task_since;
     u64 interrupted; /* the nanoseconds since then that went to IRQs and softirqs */

@@ -2,6 +2,14 @@
 
 enum { MOVABLE = 1 };
 
+/* The kernel's MAX_NUMNODES, as the length of an array that has a counter for each. */
+static __always_inline u64 room_for_nodes(void)
+{
+    u64 start = 0;
+    return (ADDRESS(start, hstate, free_huge_pages_node) -
+            ADDRESS(start, hstate, nr_huge_pages_node)) / sizeof(u32);
+}
+
 /* A page begins with its flags, and on a kernel with SPARSEMEM_VMEMMAP their top is its node. */
 static __always_inline void add_page(enum kind kind, u64 page, u64 count, u64 bytes)
 {
@@ -9,9 +17,11 @@ static __always_inline void add_page(enum kind kind, u64 page, u64 count, u64 by
     if (!cpu)
         return;
     struct key key = {.owner = current_owner(cpu)};
-    u64 flags;
-    if (key.owner && !bpf_probe_read_kernel(&flags, sizeof flags, (void *)page)) {
-        key.detail = flags >> (64 - cpu->node_bits);
+    u64 flags, nodes = room_for_nodes();
+    if (!key.owner || nodes & (nodes - 1)) /* then the two arrays are no longer neighbours */
+        return;
+    if (!bpf_probe_read_kernel(&flags, sizeof flags, (void *)page)) {
+        key.detail = (flags >> 32) * nodes >> 32;
         add(cpu, kind, key, count, bytes);
     }
 }

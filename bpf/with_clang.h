@@ -82,6 +82,9 @@ struct net_device {
     int ifindex;
     struct device dev;
 };
+struct hstate {
+    unsigned int nr_huge_pages_node[1], free_huge_pages_node[1];
+};
 struct xa_node {
     unsigned char shift;
     void *slots[64];

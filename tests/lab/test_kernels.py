@@ -73,12 +73,15 @@ def test_an_adopted_unit_is_fenced_and_its_remote_memory_is_found(host, shape):
     assert host.mask(pid) == everything == host.mask(1)
 
 
-def test_a_pin_by_hand_is_caught_reading_a_remote_file(host):
-    host.run("numactl --membind 0 dd if=/dev/zero of=/run/test/data bs=1M count=4")
-    cpu = host.shape.nic_nodes[1] * host.shape.cores_per_node * host.shape.threads
-    pid = host.spawn("r", "reopen /run/test/data ready sleep", f"taskset -c {cpu}")
-    report = host.verify_pid(pid)
-    assert "of remote page cache (100%)" in report.failed["access"], report
+def test_a_pin_by_hand_is_judged_by_the_node_of_the_file_that_it_reads(host):
+    last = host.shape.nodes - 1
+    cpu = last * host.shape.cores_per_node * host.shape.threads
+    for node, verdict in ((0, "failed"), (last, "ok")):
+        host.run(f"numactl -m {node} dd if=/dev/zero of=/run/test/data{node} bs=1M count=4")
+        pid = host.spawn("r", f"reopen /run/test/data{node} ready sleep", f"taskset -c {cpu}")
+        report = host.verify_pid(pid)
+        host.run(f"kill {pid}")
+        assert report["access"]["verdict"] == verdict, report
 
 
 def test_an_isolated_partition_is_made_or_said_to_be_lacking(host, shape):

@@ -8,7 +8,7 @@ KINDS = (
 ).split()
 SLOTS_PER_KIND = 8
 
-CPU = Struct("IIHHIQQQ72x")  # up to its slots
+CPU = Struct("IIIIQQQ72x")  # up to its slots
 ENTRY = Struct("QIIQQ24s")
 OVERFLOW_KEY = Struct("QIIII")
 TOTAL = Struct("QQ24s")

@@ -69,9 +69,7 @@ class Window:
         self._empty("overflow", layout.OVERFLOW_KEY.size)
         job, timed, self._began = self._job, set(self._job["timed_cpus"]), time.monotonic_ns()
         states = (
-            layout.CPU.pack(
-                cpu, cpu in timed, job["node_bits"], job["page_bits"], 0, self._began, 0, 0
-            )
+            layout.CPU.pack(cpu, cpu in timed, job["page_bits"], 0, self._began, 0, 0)
             for cpu in job["possible_cpus"]
         )
         value = b"".join(state.ljust(layout.CPU_BYTES, b"\0") for state in states)
@@ -88,7 +86,7 @@ class Window:
         states = loader.get("cpus", ONLY_KEY, len(self._job["possible_cpus"]) * size)
         ended, rows, running, dropped = time.monotonic_ns(), list(self._overflow()), [], 0
         for start in range(0, len(states), size):
-            cpu, is_timed, _, _, thread, since, interrupted, lost = layout.CPU.unpack_from(
+            cpu, is_timed, _, thread, since, interrupted, lost = layout.CPU.unpack_from(
                 states, start
             )
             dropped += lost

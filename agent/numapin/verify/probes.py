@@ -3,7 +3,6 @@
 import ctypes
 import marshal
 import os
-import re
 import select
 import subprocess
 import sys
@@ -142,12 +141,6 @@ def host_lack() -> HostCannot | None:
     return None
 
 
-def _node_bits() -> int:
-    """The kernel prints a mask of as many nodes as it has room for."""
-    mask = re.search(r"Mems_allowed:\s*(\S+)", LIVE.read("proc/self/status") or "")
-    return (4 * len(mask[1].replace(",", "") if mask else "f")).bit_length() - 1
-
-
 class Probes:
     """Loads on first use, and then serves any number of windows."""
 
@@ -217,7 +210,6 @@ class Probes:
                 "timed_cpus": list(job.timed_cpus),
                 "counted_cpus": list(job.counted_cpus),
                 "possible_cpus": list(possible),
-                "node_bits": _node_bits(),
                 "page_bits": PAGE_BYTES.bit_length() - 1,
                 "events": dict(self.counters.events) if self.counters else {},
             }
