@@ -103,6 +103,8 @@ def ensure(suite):
         AFTER,
         *((GUEST_FILES / f).read_text() for f in COPIED),
     ]
+    if IMAGES[suite].architecture == "arm64":
+        recipe.append((GUEST_FILES.parent / "build-arm64").read_text())
     folder = CACHE / f"{suite}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f"{suite}.lock", "w") as lock:
