@@ -87,7 +87,7 @@ def test_a_container_and_a_cgroup_can_be_named(host):
     finally:
         host.remove_containers()
     for target in ("--pid 999999", "--pid 2", "--unit nothing", "--cgroup /nothing"):
-        assert host.numapin(f"verify {target} --for 0", status=2)["error"]["hint"]
+        assert host.numapin(f"verify {target} --for 0", status=2)["hint"]
 
 
 @two_node
