@@ -146,3 +146,43 @@ time.sleep(999)""",
     report = host.verify_pid(int(host.read("/run/test/program")), seconds=0)
     assert report["memory"]["evidence"]["bytes_by_kind"]["code"]["0"] > 64 << 20
     assert report["memory"]["verdict"] == "ok" and "/test-away" in report["threads"]["summary"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", ["remap", "pwrite"])
+def test_a_remote_file_that_is_neither_read_nor_kept_mapped_is_found(host, step):
+    host.run("numactl -m 0 dd if=/dev/zero of=/run/test/data bs=1M count=8 status=none")
+    pid = host.spawn("w", f"buffer 1 {step} /run/test/data ready sleep", "numactl -m 1 -C 10")
+    report = host.verify_pid(pid)
+    assert report["access"]["verdict"] == "failed" and report["memory"]["verdict"] != "ok", report
+
+
+@pytest.mark.slow
+def test_programs_that_start_from_remote_libraries_raise_no_alarm(host):
+    host.run("""sync; echo 1 > /proc/sys/vm/drop_caches
+        numactl -m 0 sh -c 'cat /usr/bin/curl $(ldd /usr/bin/curl | grep -o "/[^ ]*")' > /dev/null
+        systemd-run -q --unit test-loop numactl -m 1 -C 10 sh -c \
+            'workload buffer 8 ready /run/test/loop sleep & while :; do curl -V >/dev/null; done'""")
+    host.wait_for("[ -s /run/test/loop ]")
+    report = host.verify_pid(int(host.run("systemctl show -P MainPID test-loop").out), seconds=3)
+    assert "access" not in report.failed and "memory" not in report.failed, report
+
+
+@pytest.mark.slow
+def test_a_pin_that_changes_during_the_window_is_never_ok(host):
+    pid = host.spawn("w", "buffer 8 browse 1 ready sleep", "numactl -m 1 -C 10")
+    away, back = (f"taskset -acp {cpu} {pid} >/dev/null" for cpu in (2, 10))
+    report = host.verify_pid(pid, f"{away}; sleep 2; {back}")
+    assert report.view["verdict"] == "not measured" and "moved" in report["memory"]["summary"]
+    report = host.verify_pid(pid, away)
+    assert report.view["cpus"] == "2" and "memory" in report.failed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signal", ["TERM", "HUP"])
+def test_a_verify_that_is_ended_leaves_no_monitor_behind(host, signal):
+    pid = host.spawn("w", "buffer 8 browse 1 ready sleep", "numactl -m 0 -C 10")
+    host.run(f"""numapin verify --pid {pid} --for 60s > /run/test/log 2>&1 &
+        until grep -q sampling /run/test/log; do sleep 0.2; done
+        pgrep kdamond; kill -{signal} $!; wait || true""")
+    assert host.read("/sys/kernel/mm/damon/admin/kdamonds/nr_kdamonds") == "0"

@@ -17,6 +17,8 @@ READERS = {
     "held": "pread {}",
     "reopened": "reopen {}",
     "sendfile": "sendfile {}",
+    "remapped": "remap {}",
+    "overwritten": "pwrite {}",
 }
 DATA = [
     ("anonymous", "buffer 8 browse 1"),

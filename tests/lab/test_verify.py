@@ -285,9 +285,9 @@ def test_twenty_aligned_runs_raise_no_alarm(host):
     for turn in range(5):
         requests = [
             f"--cpus 2 --near {PF}",
-            "--cpus 1 --memory 64Mi",
+            "--cpus 2 --memory 64Mi",
             f"--cpus 500m --near {FAR_PF}",
-            "--cpus 3",
+            "--cpus 4",
         ]
         names = [f"w{turn}{index}" for index in range(4)]
         pids = [

@@ -99,7 +99,8 @@ def test_a_mixed_guest_with_no_daemon_and_a_cell_on_the_wrong_node(libvirt):
     assert "cannot be a partition" in host.numapin("place vm1 --domain guest")["warnings"][0]
     assert host.numapin("place vm1 --domain guest")["changed"] is False
     assert verdicts(0) == ["ok", "ok", "ok"]  # the other cgroups are narrowed
-    assert len(host.mask(vcpu_thread(host, 0))) == 7 and len(host.mask(vcpu_thread(host, 1))) == 1
+    floating, dedicated = (host.mask(vcpu_thread(host, vcpu)) for vcpu in (0, 1))
+    assert len(dedicated) == 1 and floating == IdSet.parse("0-5") - dedicated  # neighbours pin 6-7
     host.configure('[cpu]\npartition = "none"\n')  # so that only our own list keeps it off these
     host.start_placed("neighbour", f"--cpus 2 --near {FAR_PF}")
     assert not host.mask(vcpu_thread(host, 0)) & host.cpus("neighbour")

@@ -12,6 +12,7 @@
  *   map FILE MIB    map a file as buffers of this size
  *   pread FILE      start a thread that keeps a file open and reads it, with pauses
  *   reopen FILE     the same, opening it each time; sendfile FILE sends it to /dev/null
+ *   remap FILE      the same through a mapping that lasts a moment; pwrite FILE overwrites it
  *   echo            start a thread that answers TCP on port 9000
  *   talk IP N       send N messages to an echo, and read each answer
  *   send IP N       send N datagrams of 100 bytes to port 9000
@@ -146,6 +147,29 @@ static void *keep_sending(void *unused)
     return unused;
 }
 
+static void *keep_remapping(void *unused)
+{
+    for (;; usleep(10 * PAUSE)) {
+        int file = opened(file_name, O_RDONLY);
+        size_t bytes = lseek(file, 0, SEEK_END);
+        volatile char *start = mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, 0);
+        must(start != MAP_FAILED && !close(file), "mmap");
+        for (size_t at = 0; at < bytes; at += PAGE)
+            (void)start[at];
+        munmap((void *)start, bytes);
+    }
+    return unused;
+}
+
+static void *keep_writing(void *unused)
+{
+    static char part[1 << 16];
+    for (int file = opened(file_name, O_WRONLY);; usleep(10 * PAUSE))
+        for (off_t at = 0, end = lseek(file, 0, SEEK_END); at < end; at += sizeof part)
+            must(pwrite(file, part, sizeof part, at) > 0, "pwrite");
+    return unused;
+}
+
 static void *echo(void *unused)
 {
     struct sockaddr_in here = {.sin_family = AF_INET, .sin_port = htons(PORT)};
@@ -274,6 +298,9 @@ int main(int argc, char **argv)
         } else if (IS("pread") || IS("reopen") || IS("sendfile")) {
             file_name = argv[at++];
             start_threads(1, IS("pread") ? keep_reading : IS("reopen") ? keep_reopening : keep_sending);
+        } else if (IS("remap") || IS("pwrite")) {
+            file_name = argv[at++];
+            start_threads(1, IS("remap") ? keep_remapping : keep_writing);
         } else if (IS("echo")) {
             start_threads(1, echo);
         } else if (IS("talk")) {
