@@ -22,6 +22,7 @@ RATES = {
     "on_softirq_entry TCP": (100_000, None),
     "on_softirq_exit TCP": (100_000, None),
     "on_page_alloc memory": (100_000, None),
+    "on_file_fault memory": (100_000, None),
     "on_file_read file": (100_000, None),
 }
 

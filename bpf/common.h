@@ -4,6 +4,8 @@ enum kind {
     PAGES,
     MIGRATED,
     FILE_READ,
+    FILE_WRITE,
+    FILE_FAULT,
     LOADS,
     REMOTE_LOADS,
     HINT_FAULTS,

@@ -11,12 +11,12 @@ static __always_inline u64 room_for_nodes(void)
 }
 
 /* A page begins with its flags, and on a kernel with SPARSEMEM_VMEMMAP their top is its node. */
-static __always_inline void add_page(enum kind kind, u64 page, u64 count, u64 bytes)
+static __always_inline void add_page(enum kind kind, u64 id, u64 page, u64 count, u64 bytes)
 {
     struct cpu *cpu = this_cpu();
     if (!cpu)
         return;
-    struct key key = {.owner = current_owner(cpu)};
+    struct key key = {id, current_owner(cpu), 0};
     u64 flags, nodes = room_for_nodes();
     if (!key.owner || nodes & (nodes - 1)) /* then the two arrays are no longer neighbours */
         return;
@@ -31,7 +31,7 @@ int on_page_alloc(struct arguments *ctx)
 {
     /* User memory and the page cache are movable. What an interrupt allocates never is. */
     if ((u32)ctx->at[3] == MOVABLE)
-        add_page(PAGES, ctx->at[0], 1ull << (u32)ctx->at[1], 0);
+        add_page(PAGES, 0, ctx->at[0], 1ull << (u32)ctx->at[1], 0);
     return 0;
 }
 
@@ -72,13 +72,13 @@ static __always_inline u64 cached_page(u64 mapping, u64 index)
     return entry & 3 ? 0 : entry;
 }
 
-/* Every read() and sendfile() passes here. One of its pages, at random, stands for them all. */
+/* Every read(), write() and sendfile() passes here. One of its pages, at random, stands for them all. */
 HOOK("kprobe/rw_verify_area")
 int on_file_read(struct arguments *ctx)
 {
     struct cpu *cpu = this_cpu();
     u64 file = REGISTER(1), position = REGISTER(2), bytes = REGISTER(3);
-    if (!cpu || (u32)REGISTER(0) != READING || !position || !current_owner(cpu))
+    if (!cpu || !position || !current_owner(cpu))
         return 0;
     u64 inode = PEEK(u64, file, file, f_inode);
     if ((PEEK(u16, inode, inode, i_mode) & FILE_TYPE) != REGULAR)
@@ -90,7 +90,36 @@ int on_file_read(struct arguments *ctx)
     if (bytes > size - start)
         bytes = size - start;
     u64 index = (start + bpf_get_prandom_u32() % bytes) >> cpu->page_bits;
-    add_page(FILE_READ, cached_page(PEEK(u64, file, file, f_mapping), index), 1, bytes);
+    u64 page = cached_page(PEEK(u64, file, file, f_mapping), index);
+    if ((u32)REGISTER(0) == READING)
+        add_page(FILE_READ, 0, page, 1, bytes);
+    else
+        add_page(FILE_WRITE, 0, page, 1, bytes);
+    return 0;
+}
+
+enum { EXECUTABLE = 0x4, SHARED = 0x80, WRITE_FAULT = 1, FAULT_AROUND = 65536 };
+
+/* A mapping that lasts a moment shows only in its faults. verify/file_use.py takes the id apart. */
+HOOK("kprobe/handle_mm_fault")
+int on_file_fault(struct arguments *ctx)
+{
+    struct cpu *cpu = this_cpu();
+    u64 area = REGISTER(0), address = REGISTER(1), how = REGISTER(2);
+    if (!cpu || !current_owner(cpu))
+        return 0;
+    u64 file = PEEK(u64, area, vm_area_struct, vm_file);
+    if (!file)
+        return 0;
+
+    u64 inode = PEEK(u64, file, file, f_inode), flags = PEEK(u64, area, vm_area_struct, vm_flags);
+    u64 pages = (PEEK(u64, inode, inode, i_size) >> cpu->page_bits) + 1;
+    u64 id = pages << 34 | (flags & SHARED) << 26 | (flags & EXECUTABLE) << 30;
+    id |= (u32)PEEK(u64, inode, inode, i_ino);
+    u64 index = (address - PEEK(u64, area, vm_area_struct, vm_start)) >> cpu->page_bits;
+    index += PEEK(u64, area, vm_area_struct, vm_pgoff);
+    u64 bytes = how & WRITE_FAULT ? 1ull << cpu->page_bits : FAULT_AROUND;
+    add_page(FILE_FAULT, id, cached_page(PEEK(u64, file, file, f_mapping), index), 1, bytes);
     return 0;
 }
 #endif

@@ -104,6 +104,10 @@ struct file {
     struct inode *f_inode;
     struct address_space *f_mapping;
 };
+struct vm_area_struct {
+    unsigned long vm_start, vm_flags, vm_pgoff;
+    struct file *vm_file;
+};
 struct socket {
     struct file *file;
 };

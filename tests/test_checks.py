@@ -15,7 +15,17 @@ from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
 from numapin.model.placement import Cell
 from numapin.probe import layout
-from numapin.verify import access, counters, guest, intruders, memory, probes, resident, traffic
+from numapin.verify import (
+    access,
+    counters,
+    file_use,
+    guest,
+    intruders,
+    memory,
+    probes,
+    resident,
+    traffic,
+)
 from numapin.verify.accessed import Touched
 from numapin.verify.check import Check, Coverage, Subject
 from numapin.verify.examine import Examination
@@ -169,6 +179,21 @@ def test_silence_about_remote_pages_is_not_health(hardware, touched, verdict):
 def test_reads_of_files_count_as_access(hardware, node, seen, verdict):
     rows = [row("file_read", 9, detail=node, sum=seen * MI)]
     assert accessed(hardware, 0, rows=rows, bytes_read=64 * MI).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("pages", "flags", "verdict"),
+    [
+        (2048, [file_use.SHARED], "failed"),
+        (2048, [0], "not measured"),
+        (2048, [0, file_use.EXECUTABLE], "ok"),
+        (8, [file_use.SHARED], "ok"),
+    ],
+)
+def test_a_brief_remote_mapping_counts_unless_it_is_code_or_tiny(hardware, pages, flags, verdict):
+    ids = [pages << file_use.PAGES_SHIFT | flag | 77 for flag in flags]
+    rows = [row("file_fault", 900, detail=1, id=one, sum=64 * MI) for one in ids]
+    assert accessed(hardware, 0, rows=rows).verdict == verdict
 
 
 @pytest.mark.parametrize(

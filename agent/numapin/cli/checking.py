@@ -1,6 +1,7 @@
 """verify, audit and snapshot."""
 
 import json
+import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -99,6 +100,9 @@ def _verify_once(args: Namespace, view: View, seconds: float, probes: Probes) ->
 def verify(args: Namespace) -> int:
     seconds = arguments.parsed("--for", args.window, parse_seconds)
     site, config = arguments.site(args), arguments.config_or_defaults(args)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that DAMON and the probes are taken down
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     with closing(Probes(args.loader)) as probes:
         while True:
             view = View(site, config)

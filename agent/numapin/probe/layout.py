@@ -3,8 +3,8 @@
 from struct import Struct
 
 KINDS = (
-    "pages migrated file_read loads remote_loads hint_faults task per_cpu_thread irq softirq "
-    "received sent handed_on socket_read"
+    "pages migrated file_read file_write file_fault loads remote_loads hint_faults task "
+    "per_cpu_thread irq softirq received sent handed_on socket_read"
 ).split()
 SLOTS_PER_KIND = 8
 

@@ -1,5 +1,6 @@
 """Does it touch remote memory? No hook sees a load, so this takes the best source there is."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from numapin.host.procfs import PAGE_BYTES
@@ -10,6 +11,7 @@ from numapin.verify import memory
 from numapin.verify.accessed import Touched
 from numapin.verify.check import UNSEEN, Check, Coverage, Subject, percent, unmeasured
 from numapin.verify.counters import Counters
+from numapin.verify.file_use import file_use
 from numapin.verify.probes import Sample
 from numapin.verify.resident import Resident
 
@@ -25,6 +27,7 @@ class Evidence(NamedTuple):
     owner: int
     counters: Counters | None = None
     bytes_read: int = 0  # by the kernel's count
+    code: Collection[int] = ()  # the inodes of the programs and libraries that it maps
 
 
 def _share(
@@ -107,28 +110,26 @@ def _by_hint_faults(
 
 
 def file_reads(subject: Subject, machine: Machine, found: Evidence, limits: Thresholds) -> Check:
-    """read() and sendfile() use pages that the workload need neither map nor keep open."""
-    rows, sample = found.sample.of("file_read", found.owner), found.sample
-    total = sum(row.sum for row in rows)
-    far = sum(row.sum for row in memory.remote_rows(rows, subject, machine))
-    from_sockets = sum(row.sum for row in sample.of("socket_read", found.owner))
+    sample = found.sample
+    total, far, maybe_code, samples = file_use(subject, machine, sample, found.owner, found.code)
+    read = (row for kind in ("file_read", "socket_read") for row in sample.of(kind, found.owner))
+    seen = sum(row.sum for row in read)
     mapped = sum(memory.split(found.resident.of(*MAPPED)))
-    summary = f"it read {format_bytes(far)} of remote page cache ({percent(far, total)})"
-    is_notable = far >= LEAST_READ_BYTES and far > limits.remote_access * total
+    suspect = far + maybe_code
+    summary = f"it used {format_bytes(suspect)} of remote page cache ({percent(suspect, total)})"
     check = Check.judged(
         "access",
-        Coverage(
-            total + from_sockets, found.bytes_read, "the bytes that it read", LEAST_READ_BYTES
-        ),
-        is_notable and far > limits.remote_access * (total + mapped),
+        Coverage(seen, found.bytes_read, "the bytes that it read", LEAST_READ_BYTES),
+        far >= LEAST_READ_BYTES and far > limits.remote_access * (total + mapped),
         summary,
         memory.CACHE_REMEDY,
         source="file reads",
-        samples=sum(row.events for row in rows),
-        remote_share=round(far / total, 4) if total else 0,
+        samples=samples,
+        remote_share=round(suspect / total, 4) if total else 0,
     )
-    if is_notable:
-        return check.unless_failed(f"{summary}, beside far more that it maps", memory.CACHE_REMEDY)
+    if suspect >= LEAST_READ_BYTES and suspect > limits.remote_access * total:
+        doubt = "which may be code" if maybe_code > far else "beside far more that it maps"
+        return check.unless_failed(f"{summary}, {doubt}", memory.CACHE_REMEDY)
     return check
 
 

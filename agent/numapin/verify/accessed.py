@@ -4,6 +4,7 @@ Local and remote memory are sampled apart and then weighted by their sizes, so t
 remote buffer is not lost beside a large local one.
 """
 
+import atexit
 import ctypes
 import fcntl
 import os
@@ -129,6 +130,7 @@ class Watcher:
         except OSError:
             os.close(self._lock)
             raise HostCannot("DAMON is in use by something else") from None
+        atexit.register(self.close)  # the daemon does not wait for its sampling thread
         try:
             self._set_up(pages, seconds)
         except OSError as error:
@@ -191,6 +193,7 @@ class Watcher:
         _write("nr_kdamonds", 0)
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         with suppress(OSError):
             self._dismantle()
         os.close(self._lock)

@@ -55,6 +55,12 @@ class Examination:
         )
         return resident.resident(subject, machine, self._areas, LIVE, homes)
 
+    def _if_it_stayed(self, check: Check) -> Check:
+        if moved := self.window.moved.get(self.subject.name):
+            reason = f"during the window it was moved to another node: thread {some(moved)}"
+            return check.unless_failed(reason, "sample it again, once its pins are left alone")
+        return check
+
     def limited(self, check: Check) -> Check:
         """By whatever kept the probes from seeing all of the workload."""
         if isinstance(lack := self.window.sample, HostCannot):
@@ -66,7 +72,7 @@ class Examination:
             return check.unless_failed(reason, "verify fewer workloads at once, for a shorter time")
         if self.subject.name in self.window.restarted:
             return check.unless_failed(RESTARTED, "sample it again")
-        return check
+        return self._if_it_stayed(check)
 
     def _sampled(self, name: str, check: Callable[[], Check]) -> Check:
         return self.limited(unmeasured(name, "") if self.sample is NO_SAMPLE else check())
@@ -77,7 +83,9 @@ class Examination:
         allowed = (
             subject.cpus if subject.by_hand else cgroups.effective(subject.cgroup, "cpus", LIVE)
         )
-        return self.with_escaped(cpus.threads(subject, self.masks, allowed, busy))
+        return self._if_it_stayed(
+            self.with_escaped(cpus.threads(subject, self.masks, allowed, busy))
+        )
 
     def with_escaped(self, check: Check) -> Check:
         if escaped := cpus.escaped(self.subject, self.masks, LIVE):
@@ -112,12 +120,14 @@ class Examination:
             self.owner,
             window.counters,
             window.bytes_read.get(subject.name, 0),
+            {area.inode for own in self._areas.values() for area in own or () if area.is_code},
         )
         reads = access.file_reads(subject, machine, found, limits)
         for check in memory.residency(self.resident, limits):
             # Those are files that it opens only for a moment, and that are not charged to it.
             is_contradicted = check.name == "memory" and reads.obstacle
-            yield check.unless_failed(reads.finding, reads.cure) if is_contradicted else check
+            check = check.unless_failed(reads.finding, reads.cure) if is_contradicted else check
+            yield self._if_it_stayed(check)
         pages, growth = self.sample.of("pages", self.owner), window.growth.get(subject.name, 0)
         yield self._sampled(
             "allocations", lambda: memory.allocations(subject, machine, pages, growth, limits)

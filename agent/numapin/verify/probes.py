@@ -34,7 +34,7 @@ OWNERS = ("on_new_cgroup", "on_fork")
 NEEDS = {
     "allocations": ("on_page_alloc",),
     "migrations": ("on_migrate_pages",),
-    "access": ("on_file_read",),
+    "access": ("on_file_read", "on_file_fault"),
     "counters": ("on_node_load", "on_node_load_miss"),
     "intruders": (
         *("on_switch", "on_irq_entry", "on_irq_exit"),

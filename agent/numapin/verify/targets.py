@@ -193,6 +193,10 @@ def verify(
         if target.only:  # with the children that it has by now
             family = dict.fromkeys((*process.family(view.host, target.only[0]), *target.only))
             window.subjects = [window.subjects[0]._replace(only=tuple(family))]
+        if is_pinned:  # it is judged by the pins that it has now
+            masks = list(cpus.thread_masks(window.subjects[0], LIVE).values())
+            pinned = _pinned_cpus(masks, machine) or subject.cpus
+            window.subjects = [window.subjects[0]._replace(cpus=pinned)]
     found = Examination(window.subjects[0], window, view.config.thresholds)
     result = _pinned(found) if is_pinned else _unpinned(found, target, view)
     return verification([result], window, probes)

@@ -14,6 +14,7 @@ from numapin.verify import accessed, cpus, intruders, memory, resident, totals, 
 from numapin.verify.check import Subject
 from numapin.verify.counters import Counters
 from numapin.verify.probes import Job, Probes, Sample
+from numapin.verify.repinning import watching_masks
 
 NOT_SAMPLED = HostCannot("nothing was sampled", "give --for a time")
 RESTARTED = "it restarted, or has a cgroup that the probes did not see"
@@ -43,6 +44,7 @@ class Window:
         self.touched: dict[str, accessed.Touched | str] = {}
         self.vf_packets: dict[str, str] = {}  # by PCI address
         self.restarted: set[str] = set()
+        self.moved: dict[str, list[str]] = {}  # the threads that went to another node
 
     def _pages_to_watch(self) -> dict[str, list[accessed.Page]]:
         """Only a workload on one node that maps remote memory needs them."""
@@ -116,6 +118,16 @@ class Window:
                 else f"{address} has no packet counts at its PF"
             )
 
+    def _with_threads(self, seconds: float, probes: Probes, progress: Progress) -> None:
+        masks = {subject.name: cpus.thread_masks(subject, LIVE) for subject in self.subjects}
+        for subject in self.subjects:
+            own = masks[subject.name]
+            self.activity[subject.name] = cpus.activity(subject, self.machine, own, LIVE)
+        everyones = {thread: mask for own in masks.values() for thread, mask in own.items()}
+        with watching_masks(self.machine, everyones) as moved:
+            self._with_vf_counts(seconds, probes, progress)
+        self.moved = {name: [str(t) for t in own if t in moved] for name, own in masks.items()}
+
     def watch(self, seconds: float, probes: Probes, progress: Progress) -> None:
         self.counters = probes.counters
         try:
@@ -129,10 +141,7 @@ class Window:
                     watcher = stack.enter_context(closing(accessed.Watcher(everything, seconds)))
             except HostCannot as error:
                 self.touched = dict.fromkeys(pages, error.message)
-            for subject in self.subjects:
-                masks = cpus.thread_masks(subject, LIVE)
-                self.activity[subject.name] = cpus.activity(subject, self.machine, masks, LIVE)
-            self._with_vf_counts(seconds, probes, progress)
+            self._with_threads(seconds, probes, progress)
             try:
                 if watcher:
                     hits = watcher.read()
