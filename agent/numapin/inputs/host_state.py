@@ -24,6 +24,19 @@ PLANNING = ("version", "cpu", "memory", "topology", "reservation", "pools", "hos
 T = TypeVar("T")
 
 
+def _holding_view(holding: Holding) -> Json:
+    view = {
+        "holder": holding.holder,
+        "cpus": str(holding.cpus),
+        "devices": list(holding.devices),
+        "memory": list(map(list, holding.memory)),
+        "shares": list(map(str, holding.shares)),
+        "ours": holding.ours,
+        "sharable": holding.sharable,
+    }
+    return view | {"drained": str(holding.drained)} if holding.drained else view
+
+
 def state_view(host: HostState) -> Json:
     """Without MACs, and without free hugepages, which change as workloads touch them."""
     machine, config = machine_json(host.machine), config_view(host.config)
@@ -37,12 +50,7 @@ def state_view(host: HostState) -> Json:
         "error": host.error or None,
         "machine": machine,
         "config": {section: config[section] for section in PLANNING},
-        "holdings": [
-            holding._asdict()
-            | {"cpus": str(holding.cpus), "shares": list(map(str, holding.shares))}
-            | {"devices": list(holding.devices), "memory": list(map(list, holding.memory))}
-            for holding in host.holdings
-        ],
+        "holdings": list(map(_holding_view, host.holdings)),
         "groups": {group: list(members) for group, members in host.groups.items()},
     }
 
@@ -144,6 +152,7 @@ def _holding(view: Json) -> Holding:
         tuple(map(_ids, view["shares"])),
         bool(view["ours"]),
         bool(view["sharable"]),
+        _ids(view.get("drained", "")),
     )
 
 

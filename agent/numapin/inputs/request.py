@@ -8,7 +8,7 @@ from numapin.inputs.documents import Field, fold
 from numapin.inputs.spec import names_host, not_portable, read_spec
 from numapin.model.errors import BadInput, quoted
 from numapin.model.flavor import flavor_of
-from numapin.model.names import parse_name, parse_unit
+from numapin.model.names import instance_name, is_template, parse_name, parse_unit_or_template
 from numapin.model.quantity import (
     parse_bytes,
     parse_hugepage_bytes,
@@ -24,12 +24,14 @@ from numapin.model.request import (
     RULES,
     SCOPES,
     STRATEGIES,
+    WORKLOAD,
     Request,
 )
 
 VERSION = 1
 ANNOTATION = "numapin.io/"
 MAX_WORKLOADS = 10_000
+MAX_COUNT = 1024
 CHOICES: Mapping[str, tuple[str, ...]] = {
     "policy": POLICIES,
     "rule": RULES,
@@ -37,14 +39,14 @@ CHOICES: Mapping[str, tuple[str, ...]] = {
     "scope": SCOPES,
     "cpu-policy": CPU_POLICIES,
 }
-SETTINGS = (*CHOICES, "near", "options", "spec")
+SETTINGS = (*CHOICES, "near", "options", "spec", "movable")
 NAMES = {
     "name": parse_name,
-    "unit": parse_unit,
+    "unit": parse_unit_or_template,
     "affinity": parse_name,
     "anti-affinity": parse_name,
 }
-KEYS = ("version", *NAMES, "cpus", "memory", "hugepages", "vfs", "devices", *SETTINGS)
+KEYS = ("version", *NAMES, "count", "cpus", "memory", "hugepages", "vfs", "devices", *SETTINGS)
 
 
 def pairs(field: Field, bare: str | None = None) -> list[tuple[Field, Field]]:
@@ -96,6 +98,19 @@ def _cpus(field: Field) -> int:
     return field.parsed(parse_millicpus)
 
 
+def _near(field: Field) -> str:
+    kind, colon, name = field.text().partition(":")
+    if fold(kind + colon) != WORKLOAD:
+        return field.text()
+    return WORKLOAD + field._replace(value=name).parsed(parse_name)
+
+
+def _check_count(request: Request, field: Field) -> None:
+    if request.unit and not is_template(request.unit):
+        raise field.error(f"{request.unit} is one unit", "name a template, like worker@.service")
+    field._replace(value=str(request.copies - 1)).parsed(lambda n: instance_name(request.name, n))
+
+
 def read_settings(table: Mapping[str, Field]) -> dict[str, Any]:
     """The keys that say how to place, as fields of a Request."""
     found: dict[str, Any] = {
@@ -104,7 +119,9 @@ def read_settings(table: Mapping[str, Field]) -> dict[str, Any]:
         if key in table
     }
     if "near" in table:
-        found["near"] = tuple(dict.fromkeys(word.text() for word in table["near"].words()))
+        found["near"] = tuple(dict.fromkeys(map(_near, table["near"].words())))
+    if "movable" in table:
+        found["movable"] = table["movable"].flag()
     if "options" in table:
         found["options"] = read_options(table["options"])
     if "spec" in table:
@@ -141,7 +158,13 @@ def overlay(request: Request, document: Field) -> Request:
         changes[key] = {**getattr(request, key), **changes[key]}
     for key in NAMES.keys() & table.keys():
         changes[key.replace("-", "_")] = table[key].parsed(NAMES[key])
+    if "count" in table:
+        changes["copies"] = table["count"].integer(1, MAX_COUNT)
     request = request._replace(**changes)
+    if request.copies:
+        _check_count(request, table.get("count", document))
+    if request.name in request.near_workloads:
+        raise table.get("near", document).error("it cannot be near itself", "name another workload")
     if request.is_guest and request.millicpus:  # without CPUs, flags may yet complete it
         try:
             flavor_of(request)

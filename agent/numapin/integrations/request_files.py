@@ -15,13 +15,14 @@ def requests_in(documents: list[Field]) -> list[Request]:
         from numapin.integrations.kubernetes.manifests import PodReader
 
         pods = PodReader(manifests)
-    requests = []
+    requests, copies = [], 0
     for document in documents:
         if pods and is_manifest(document):
             requests += pods.read(document, name_of(document))
         elif document.value:
             requests.append(overlay(Request(name_of(document)), document))
-        if len(requests) > MAX_WORKLOADS:
+            copies += max(requests[-1].copies - 1, 0)
+        if len(requests) + copies > MAX_WORKLOADS:
             raise document.error("too many workloads", f"the limit is {MAX_WORKLOADS}")
     return requests
 

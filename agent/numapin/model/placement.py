@@ -35,6 +35,7 @@ class Holding(NamedTuple):
     shares: tuple[IdSet, ...] = ()  # sets of shared CPUs, none of which may become empty
     ours: bool = True  # False: in use by something that numapin does not manage
     sharable: bool = False  # its CPUs are a confinement of the host, not someone's own
+    drained: IdSet = EMPTY  # nodes that take no new grants
 
     @property
     def listed(self) -> str:
@@ -45,7 +46,8 @@ class Holding(NamedTuple):
         )
         cpus = [self.cpus.named("CPU")] if self.cpus else []
         last = (f"the last of {cpus.named('CPU')}" for cpus in self.shares)
-        return ", ".join((*cpus, *last, *memory, *self.devices))
+        nodes = [self.drained.named("node")] if self.drained else []
+        return ", ".join((*nodes, *cpus, *last, *memory, *self.devices))
 
     def joined(self, other: "Holding") -> "Holding":
         """Enough for either of two grants to one workload."""
@@ -90,6 +92,7 @@ class Placement(NamedTuple):
     containers: tuple["Placement", ...] = ()
     cells: tuple[Cell, ...] = ()
     emulator: IdSet = EMPTY  # with cells: where a VM's other threads may run
+    why: str = ""  # it is on these nodes
 
     @property
     def hugepages(self) -> tuple[MemoryGrant, ...]:
@@ -132,6 +135,15 @@ class Placement(NamedTuple):
             self.memory,
             tuple(shares),
         )
+
+
+class Move(NamedTuple):
+    old: Placement
+    new: Placement
+
+    @property
+    def name(self) -> str:
+        return self.old.name
 
 
 class Shortage(NamedTuple):

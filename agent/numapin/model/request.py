@@ -1,10 +1,11 @@
 """What a workload asks for: how much, how tight and near what. Never which CPUs or nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from numapin.model.idset import EMPTY, IdSet
+from numapin.model.names import instance_name
 
 Policy = Literal["none", "best-effort", "restricted", "single-numa-node"]
 Rule = Literal["nested", "kubelet"]
@@ -30,6 +31,7 @@ CLOSEST = "prefer-closest-numa-nodes"
 OPTIONS = (FULL_CORES, ACROSS_NODES, ACROSS_CORES, BY_SOCKET, BY_L3, STRICT_RESERVATION, CLOSEST)
 
 PCI_POLICY = "hw:pci_numa_affinity_policy"
+WORKLOAD = "workload:"  # before a name in `near`
 
 NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
@@ -64,6 +66,9 @@ class Request(NamedTuple):
     among: tuple[str, ...] = ()  # the devices that a scheduler has chosen from
     own_cpus: IdSet = EMPTY  # these two are what its unit pins it to, if anything
     own_mems: IdSet = EMPTY
+    movable: bool = True
+    copies: int = 0  # the key `count`. With any, it stands for that many workloads
+    set_name: str | None = None  # of the request that it is one of the copies of
 
     @property
     def is_guest(self) -> bool:
@@ -77,6 +82,25 @@ class Request(NamedTuple):
     def is_tied(self) -> bool:
         """It wants something that only some nodes may have."""
         return bool(self.vfs or self.devices or self.near or self.given or self.hugepages)
+
+    @property
+    def near_workloads(self) -> tuple[str, ...]:
+        return tuple(one.removeprefix(WORKLOAD) for one in self.near if one.startswith(WORKLOAD))
+
+    def not_near(self, workloads: Collection[str]) -> "Request":
+        gone = {WORKLOAD + name for name in workloads}
+        return self._replace(near=tuple(one for one in self.near if one not in gone))
+
+    @property
+    def members(self) -> list["Request"]:
+        """The workloads that it stands for."""
+        if not self.copies:
+            return [self]
+        return [self.instance(str(n))._replace(set_name=self.name) for n in range(self.copies)]
+
+    def instance(self, word: str) -> "Request":
+        unit = self.unit and self.unit.replace("@.", f"@{word}.")
+        return self._replace(name=instance_name(self.name, word), unit=unit, copies=0)
 
     @property
     def parts(self) -> tuple["Request", ...]:

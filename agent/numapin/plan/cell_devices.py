@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from numapin.model.errors import BadInput
 from numapin.model.machine import Device
 from numapin.model.placement import DeviceGrant, Holding
 from numapin.model.request import PCI_POLICY, Request
@@ -52,6 +53,8 @@ def _need(supply: Supply, want: Want, reach: str, zone_of: Sequence[int]) -> Nee
 def options(supply: Supply, request: Request, terms: Terms) -> Iterator[Option]:
     """From the most local. A pool that lists its groups is tried with each of them."""
     inventory, machine = supply.inventory, supply.machine
+    if request.near_workloads or any(inventory.anchors(word).pool for word in request.near):
+        raise BadInput("near: a guest can be near a device only", "name an interface or a PCI address")
     anchors = [inventory.anchor(name) for name in (*request.near, *request.given)]
     near = [Want(Stock(d.name, "device", (d,)), 1, (d,), granted=False) for d in anchors]
     choices = [

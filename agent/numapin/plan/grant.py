@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device, Machine
@@ -128,6 +128,14 @@ def with_quota(placement: Placement, request: Request) -> Placement:
     return placement._replace(quota_millicpus=request.limit_millicpus, weight=weight)
 
 
+def _anchors(machine: Machine, request: Request, found: Alignment) -> Iterator[Device]:
+    """The devices that it is near. Of a pool, that is one on the chosen nodes."""
+    near = [demand for demand in found.demands if demand.kind == "near"]
+    for demand in near[: len(request.near)]:
+        nodes, devices = list(found.nodes(demand.resource)), demand.stock.devices if demand.stock else ()
+        yield from sorted(devices, key=lambda device: machine.home_of(device) not in nodes)[:1]
+
+
 def grant(
     supply: Supply, request: Request, terms: Terms, pool: IdSet, found: Alignment, before: Holding
 ) -> Placement:
@@ -141,7 +149,7 @@ def grant(
         chosen += more
         devices += [DeviceGrant.of(d, demand.label) for d in more]
     given = [supply.inventory.anchor(address) for address in request.given]
-    anchors = [*map(supply.inventory.anchor, request.near), *given]
+    anchors = [*_anchors(machine, request, found), *given]
     homes = [machine.home_of(device) for device in (*chosen, *anchors)]
 
     cpus = pool if terms.floats else pool & machine.cpus_of(found.nodes("cpus"))

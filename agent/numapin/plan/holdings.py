@@ -1,7 +1,7 @@
 """What workloads hold, in a list that stays short however many of them share CPUs."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from numapin.model.idset import IdSet
 from numapin.model.placement import Holding, MemoryGrant
@@ -16,6 +16,12 @@ class Holdings:
         self._summed: dict[Hashable, Holding] = {}
         self._memory: Counter[tuple[int, int]] = Counter()
         self._shares: Counter[IdSet] = Counter()
+
+    def copy(self) -> "Holdings":
+        other = Holdings()
+        other.named, other._summed = dict(self.named), dict(self._summed)
+        other._memory, other._shares = self._memory.copy(), self._shares.copy()
+        return other
 
     def _count(self, holding: Holding, sign: int) -> None:
         for node, page, size in holding.memory:
@@ -36,7 +42,8 @@ class Holdings:
         self._count(holding, -1)
         return holding
 
-    def listed(self) -> list[Holding]:
+    def listed(self, by_name: Collection[str] = ()) -> list[Holding]:
+        """Those `by_name` can be found in it, even if they are part of the sum."""
         if not self._summed:
             return list(self.named.values())
         rest = Holding(
@@ -44,4 +51,5 @@ class Holdings:
             memory=tuple(MemoryGrant(*key, size) for key, size in self._memory.items() if size),
             shares=tuple(+self._shares),
         )
-        return [*self.named.values(), rest]
+        wanted = (h for h in self._summed.values() if h.holder in by_name) if by_name else ()
+        return [*self.named.values(), rest, *(h._replace(memory=()) for h in wanted)]

@@ -173,11 +173,18 @@ class Inventory:
             likely(name, [*pfs, *self.stocks]) or "docs/config.md shows how to declare a pool",
         )
 
+    def anchors(self, name: str) -> Stock:
+        """What `near` names: one device, or a pool, any of whose devices will do."""
+        if not self.machine.find_device(name) and (pool := self.pool_named(name)):
+            return Stock(f"pool {pool.name}", "device", pool.devices, pool.pool)
+        device = self.anchor(name)
+        return Stock(device.name, "device", (device,))
+
     def anchor(self, name: str) -> Device:
         if device := self.machine.find_device(name):
             return device
         names = [netdev for device in self.machine.devices for netdev in device.netdevs]
         raise BadInput(
             f"near: this machine has no PCI device or physical interface {quoted(name)}",
-            likely(name, names) or "numapin topology lists the devices",
+            likely(name, [*names, *self.stocks]) or "numapin topology lists the devices",
         )

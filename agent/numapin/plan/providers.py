@@ -108,6 +108,7 @@ class ProviderTree:
     def _providers(self, used: Allocation) -> Iterator[Provider]:
         inventory, machine, holdings = self.inventory, self.machine, self.host.holdings
         others = Supply(inventory, [holding for holding in holdings if not holding.ours])
+        others.keep_off_drained()
         shared = inventory.shared - Supply(inventory, holdings).unshared
 
         def stocked(name: str, amounts: Mapping[str, Sequence[int]]) -> dict[str, Stocked]:

@@ -29,7 +29,7 @@ def _holders(supply: Supply, demand: Demand, node: int) -> tuple[str, ...]:
         if machine.home_of(device) == node
         for member in supply.inventory.iommu_group(device)
     }
-    names = []
+    names = ["the drain"] if node in supply.drained and demand.kind != "near" else []
     if demand.kind == "cpus" and (reserved := supply.inventory.reserved & cpus):
         names.append(f"the host's reservation ({reserved})")
     for holding in supply.holdings:
@@ -77,6 +77,9 @@ def _short_overall(miss: Miss, demand: Demand) -> str:
             f"the node of {unknown[0].name} is unknown (the firmware reports none), "
             f"and policy {miss.terms.policy} admits only proven alignment"
         )
+    if demand.kind == "near" and stock and not sum(capacity):
+        lack = "is not placed" if stock.noun == "workload" else "has no device"
+        return f"it is to be near {stock.name}, which {lack}"
     wanted = f"needs {spoken(demand, request)}"
     if not sum(capacity) and stock and not unknown:
         return f"{wanted}, and there are none" + (
@@ -103,7 +106,7 @@ def _widths(miss: Miss) -> dict[str, int]:
 def _misaligned(miss: Miss, lacking: tuple[Shortage, ...]) -> str:
     widths, policy = _widths(miss), miss.terms.policy
     spans = ", ".join(f"{name} on {counted(width, 'node')}" for name, width in widths.items())
-    limited = [d.label for d in miss.demands if d.stock and d.stock.constrained]
+    limited = [d.label for d in miss.demands if d.kind == "device" and d.stock and d.stock.constrained]
     if limited:
         return f"no group that pool {limited[0]} allows is free, with the rest beside it"
     if max(widths.values()) > 1 and policy == "restricted":
@@ -130,6 +133,11 @@ def own_pins(request: Request) -> str:
 
 
 def reason(miss: Miss, lacking: tuple[Shortage, ...]) -> str:
+    drained = miss.supply.drained
+    return _reason(miss, lacking) + (f"; drained: {drained.named('node')}" if drained else "")
+
+
+def _reason(miss: Miss, lacking: tuple[Shortage, ...]) -> str:
     if miss.cause:
         return miss.cause
     short = [d for d in miss.demands if sum(d.amount.free) < d.amount.request]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from numapin.plan.reasons import why
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Holding, Placement
 from numapin.model.request import Request
@@ -9,7 +10,7 @@ from numapin.plan.align import Aligner, Alignment, rank
 from numapin.plan.core import Fit
 from numapin.plan.grant import Unfit, grant
 from numapin.plan.inventory import Inventory
-from numapin.plan.supply import Miss, Supply, Terms, terms_for
+from numapin.plan.supply import Miss, Supply, Terms, supply_for, terms_for
 
 NOWHERE = Holding("")
 
@@ -37,9 +38,12 @@ def _attempt(supply: Supply, request: Request, terms: Terms, before: Holding) ->
     for pool, found in sorted(options, key=lambda option: rank(option[1].fit)):
         if found.fit.admit:
             try:
-                return grant(supply, request, terms, pool, found, before)
+                placement = grant(supply, request, terms, pool, found, before)
             except Unfit as error:
                 cause = str(error)
+            else:
+                was_there = bool(before.cpus & supply.machine.cpus_of(found.nodes("cpus")))
+                return placement._replace(why=why(request, terms, found, was_there))
     roomiest = max((found.demands for _, found in options), key=lambda d: sum(d[0].amount.free))
     return Miss(request, terms, supply, roomiest, all(f.fit.optimal for _, f in options), cause)
 
@@ -62,8 +66,7 @@ def place_single(
     """`before` holds the CPUs and devices to take again, where that costs no alignment."""
     terms = terms_for(request, inventory.config)
     while True:
-        supply = Supply(inventory, holdings, request.within, request.among)
-        supply.keep_to_own_pins(request)
+        supply = supply_for(inventory, request, holdings)
         outcome = _attempt(supply, request, terms, before)
         taken = outcome.cpus if isinstance(outcome, Placement) and outcome.exclusive else EMPTY
         if not (starved := _starved(supply, taken)):

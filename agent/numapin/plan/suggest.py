@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
+from numapin.model.idset import IdSet
 from numapin.model import flavor
 from numapin.model.errors import BadInput
 from numapin.model.placement import Holding, Placement
@@ -30,7 +31,7 @@ def _with_amount(miss: Miss, request: Request, demand: Demand, amount: int) -> R
         return request._replace(memory_bytes=amount)
     inventory = miss.supply.inventory
     if demand.kind == "near":
-        others = (name for name in request.near if inventory.anchor(name).name != demand.label)
+        others = (w for w in request.near if miss.supply.near_demand(w, miss.terms).label != demand.label)
         return request._replace(near=tuple(others))
     counts = {stock.name: count for stock, count in inventory.stocks_for(request)}
     counts[demand.label] = amount
@@ -184,3 +185,11 @@ def making_room(
                 nodes = planner.machine.nodes_of(there.cpus)
                 return [f"move {name}: placed after this one, it fits {nodes.named('node')}"]
     return to_give_up[:1]
+
+
+def undraining(planner: Planner, request: Request, holdings: Sequence[Holding]) -> Iterator[str]:
+    for node in IdSet.union(holding.drained for holding in holdings):
+        opened = [one._replace(drained=one.drained - IdSet.of([node])) for one in holdings]
+        if planner.attempt(request, opened):
+            yield f"numapin drain {node} --undo"
+            return

@@ -8,7 +8,7 @@ from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device
 from numapin.model.placement import ORDINARY, Holding
 from numapin.model.quantity import format_bytes
-from numapin.model.request import PCI_POLICY, STRICT_RESERVATION, Policy, Request, Rule, Strategy
+from numapin.model.request import PCI_POLICY, STRICT_RESERVATION, WORKLOAD, Policy, Request, Rule, Strategy
 from numapin.plan.core import Amount
 from numapin.plan.cpus import free_slots
 from numapin.plan.inventory import Inventory, Stock
@@ -84,7 +84,7 @@ class Supply:
         for node, size, amount in (grant for holding in holdings for grant in holding.memory):
             if size in self.memory and (at := self.machine.position.get(node)) is not None:
                 self.memory[size][at] = max(self.memory[size][at] - amount, 0)
-        self.outside = EMPTY
+        self.outside, self.drained = EMPTY, IdSet.union(holding.drained for holding in holdings)
         if within:
             self._keep_to(within)
         if within or among:
@@ -106,6 +106,18 @@ class Supply:
         if request.own_cpus:
             self.outside |= machine.cpus - request.own_cpus
             self.held_cpus |= self.outside
+
+    def keep_off_drained(self, floats: bool = False) -> None:
+        """One that floats uses every shared CPU, as the host's own services do."""
+        machine = self.machine
+        if not self.drained:
+            return
+        if not floats:
+            self.outside |= machine.cpus_of(self.drained)
+            self.held_cpus |= self.outside
+        for amounts in self.memory.values():
+            amounts[:] = (0 if n.id in self.drained else a for a, n in zip(amounts, machine.nodes, strict=True))
+        self.held_devices |= {d.pci_address for d in machine.devices if d.node is not None and d.node in self.drained}
 
     def crowded(self) -> list[int]:
         """By node: the ordinary memory that neighbours have."""
@@ -187,11 +199,20 @@ class Supply:
         amount = Amount(self.count_per_node(stock.devices), located, count)
         return Demand("device", stock.name, amount, stock=stock)
 
-    def near_demand(self, device: Device, terms: Terms) -> Demand:
-        here = self.count_per_node([device])
-        waived = device.node is None and terms.admit_unknown
-        stock = Stock(device.name, "device", (device,))
-        return Demand("near", device.name, Amount(here, here, 0 if waived else 1), stock=stock)
+    def _near_workload(self, word: str) -> Demand:
+        name = word.removeprefix(WORKLOAD)
+        held = (holding for holding in self.holdings if holding.ours and holding.holder == name)
+        cpus = IdSet.union(cpus for holding in held for cpus in (holding.cpus, *holding.shares))
+        here = [min(count, 1) for count in self.per_node(cpus)]
+        return Demand("near", word, Amount(here, here, 1), stock=Stock(name, "workload", ()))
+
+    def near_demand(self, word: str, terms: Terms) -> Demand:
+        if word.startswith(WORKLOAD):
+            return self._near_workload(word)
+        stock = self.inventory.anchors(word)
+        here = [min(count, 1) for count in self.count_per_node(stock.devices)]
+        waived = bool(stock.devices) and not any(here) and terms.admit_unknown
+        return Demand("near", stock.name, Amount(here, here, 0 if waived else 1), stock=stock)
 
     def given_demands(self, request: Request) -> list[Demand]:
         """These cannot be chosen anew, so they are one resource, as wide as it happens to be."""
@@ -204,7 +225,7 @@ class Supply:
     def device_demands(self, request: Request, terms: Terms) -> list[Demand]:
         return [
             *(self.device_demand(s, n, terms) for s, n in self.inventory.stocks_for(request)),
-            *(self.near_demand(self.inventory.anchor(name), terms) for name in request.near),
+            *(self.near_demand(word, terms) for word in request.near),
             *self.given_demands(request),
         ]
 
@@ -214,6 +235,13 @@ class Supply:
             *self.memory_demands(request.memory_bytes, request.hugepages),
             *self.device_demands(request, terms),
         ]
+
+
+def supply_for(inventory: Inventory, request: Request, holdings: Sequence[Holding]) -> Supply:
+    supply = Supply(inventory, holdings, request.within, request.among)
+    supply.keep_to_own_pins(request)
+    supply.keep_off_drained(floats=bool(supply.drained) and terms_for(request, inventory.config).floats)
+    return supply
 
 
 class Miss(NamedTuple):

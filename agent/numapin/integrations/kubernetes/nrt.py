@@ -26,6 +26,7 @@ def _resources(supply: Supply, at: int) -> Iterator[tuple[str, int, int, int]]:
 
 def topology(host: HostState) -> Json:
     supply = Supply(Inventory(host.machine, host.config), host.holdings)
+    supply.keep_off_drained()
     machine = supply.machine
     shown = [(at, n) for at, n in enumerate(machine.nodes) if n.cpus or n.id in machine.ram_nodes]
     zones = [
