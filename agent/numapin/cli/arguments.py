@@ -20,6 +20,8 @@ T = TypeVar("T")
 SINGLE = (
     ("cpus", "N", "whole CPUs are exclusive; 500m or 1.5 is a quota on the shared pool"),
     ("memory", "SIZE", "such as 4Gi"),
+    ("count", "N", "so many workloads, NAME-0 onwards, all or none"),
+    ("movable", "BOOL", "false keeps move, drain and rebalance away from it"),
     *((key, "WORD", " | ".join(choices)) for key, choices in CHOICES.items()),
     ("affinity", "GROUP", "for schedule: on a host that has this group, if any has"),
     ("anti-affinity", "GROUP", "for schedule: on a host that lacks this group"),
@@ -28,7 +30,7 @@ REPEATED = (
     ("hugepages", "hugepages", "PAGE=SIZE", "such as 1Gi=8Gi"),
     ("vf", "vfs", "PF=N", "VFs of a PF, or of a pool of the config"),
     ("device", "devices", "POOL=N", "devices of a pool of the config"),
-    ("near", "near", "DEVICE", "align with an interface or PCI address, without taking it"),
+    ("near", "near", "WHAT", "align with an interface, a PCI address, a pool or workload:NAME"),
     ("option", "options", "NAME", "a kubelet policy option; NAME=false turns one off"),
     ("spec", "spec", "KEY=VALUE", "a Nova extra spec, such as hw:numa_nodes=2"),
 )
@@ -108,6 +110,10 @@ def one_request(args: Namespace, default_name: str = "workload") -> Request:
     if more:
         raise BadInput(f"{', '.join(args.file)}: holds {len(more) + 1} workloads", "give just one")
     return first
+
+
+def has_request(args: Namespace) -> bool:
+    return bool(args.file or request_flags(args).value)
 
 
 def site(args: Namespace) -> Site:

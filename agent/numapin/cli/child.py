@@ -43,10 +43,10 @@ def _first_environment() -> list[bytes]:
 def _wait_at(gate: int, command: list[str]) -> int:
     with open(gate, "rb") as pipe:
         granted = pipe.read()
-    return _become(command, granted) if granted else 1  # it was refused, or numapin was killed
+    return become(command, granted) if granted else 1  # it was refused, or numapin was killed
 
 
-def _become(command: list[str], granted: bytes) -> int:
+def become(command: list[str], granted: bytes) -> int:
     """Returns only if it does not."""
     entries = (entry.partition(b"=") for entry in (*_first_environment(), *granted.split(b"\0")))
     try:
@@ -83,7 +83,7 @@ class Child:
         """This process becomes the command, so that systemd's signals and notices are its own."""
         self.dismiss()
         sys.stderr.flush()
-        return _become(self._command, os.fsencode("\0".join(variables)))
+        return become(self._command, os.fsencode("\0".join(variables)))
 
     def run(self, variables: list[str]) -> int:
         """Opens the gate, and relays signals until it ends. Returns its wait status."""

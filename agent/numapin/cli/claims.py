@@ -67,6 +67,15 @@ def _place(session: Session, request: Request, args: Namespace) -> Placed:
     return placing.place_ahead(session, request)
 
 
+def _place_copies(args: Namespace, request: Request) -> int:
+    site = arguments.site(args)
+    with open_session(site, site.read_config(), output.tell) as session:
+        copies = placing.place_copies_ahead(session, request)
+    lines = (line for placed in copies for line in placements_text.placed(placed))
+    output.show(args.json, placements_json.all_placed(copies), lines)
+    return 0
+
+
 def place(args: Namespace) -> int:
     request, site = arguments.one_request(args), arguments.site(args)
     if args.unit is not None:
@@ -75,6 +84,12 @@ def place(args: Namespace) -> int:
     if request.is_bare and all(one is None for one in targets):
         hint = "give a request, and --pid, --unit, --cgroup, --container or --domain"
         raise BadInput("nothing to place", hint)
+    if (
+        request.copies
+        and not args.as_is
+        and all(one is None for one in (*targets, args.allocation))
+    ):
+        return _place_copies(args, request)
     answer = arguments.allocation(args)
     with open_session(site, site.read_config(), output.tell) as session:
         if answer:
@@ -110,10 +125,11 @@ def status_options(parser: ArgumentParser) -> None:
 def status(args: Namespace) -> int:
     if args.snapshot is None:
         view = View(arguments.site(args), arguments.config_or_defaults(args))
-        found = preview.status(view, args.name)
+        found = preview.overview(view, args.name)
     else:
         found = preview.status_of_snapshot(*arguments.tree_and_config(args), args.name)
-    output.show(args.json, placements_json.status(found), placements_text.status(found))
+    text = placements_text.status if args.name is None else placements_text.status_of_one
+    output.show(args.json, placements_json.status(found), text(found))
     return 0
 
 

@@ -20,7 +20,14 @@ COMMANDS = {
     "run": ("running", "run a command inside a placement"),
     "place": ("claims", "place a running process, unit, cgroup, container or VM"),
     "release": ("claims", "give a placement back"),
-    "status": ("claims", "list what is placed"),
+    "update": ("changing", "give a running workload more or fewer CPUs, or other memory"),
+    "move": ("changing", "move a running workload, with its memory, to another node"),
+    "drain": ("changing", "move everything off a node, and grant nothing more there"),
+    "rebalance": ("changing", "make room for a request, or mend what is misaligned"),
+    "status": ("claims", "list what is placed, and what is free"),
+    "top": ("watching", "show nodes, cores and workloads live"),
+    "events": ("watching", "show who claimed, changed or was refused what"),
+    "exec": ("joining", "run a tool inside a workload's grant"),
     "env": ("claims", "print a grant as the workload's own arguments"),
     "verify": ("checking", "ask the kernel whether a workload is aligned"),
     "audit": ("checking", "check whatever is pinned on any host, with no ledger"),
@@ -77,7 +84,7 @@ def _dispatch(arguments: Sequence[str], host: Host) -> int:
         status: int = args.execute(args)
         sys.stdout.flush()
     except NumapinError as error:
-        output.failure(error, args.json and command not in ("run", "fit", "merge"))
+        output.failure(error, args.json and command not in ("run", "exec", "fit", "merge"))
         return error.exit_status
     return status
 
@@ -94,7 +101,5 @@ def execute(arguments: Sequence[str], host: Host | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        hint = "check the path, its permissions and the space on its disk"
-        output.failure(HostCannot(f"{place}{error.strerror or error}", hint), as_json=False)
+        output.failure(HostCannot.of(error), as_json=False)
         return HostCannot.exit_status

@@ -83,6 +83,10 @@ def schedule(args: Namespace) -> int:
         raise BadInput("no hosts to choose from", "give what numapin export or snapshot wrote")
     if request.is_bare:
         raise BadInput("nothing to schedule", "give a request, such as --cpus 2, or -f FILE")
+    if request.copies or request.near_workloads:
+        raise BadInput(
+            "schedule takes no count, and nothing near a workload", "plan those on a host"
+        )
     config = arguments.site(args).read_config() if args.config else Config()
     found = scheduler.schedule(read_hosts(paths, config), request)
     output.show(args.json, schedule_report.as_json(found), schedule_report.text(found))

@@ -51,7 +51,7 @@ def plan_options(parser: ArgumentParser) -> None:
 
 
 def _known_requests(args: Namespace, view: View) -> list[Request]:
-    from numapin.plan.together import hardest_first
+    from numapin.plan.together import after_their_anchors, hardest_first
 
     is_live = args.snapshot is None
     requests = {claim.name: claim.request for claim in view.claims()} if is_live else {}
@@ -63,11 +63,11 @@ def _known_requests(args: Namespace, view: View) -> list[Request]:
         raise BadInput(
             "nothing to plan", "give a request, such as --cpus 2 --memory 1Gi, or -f FILE"
         )
-    return hardest_first(requests.values())
+    return after_their_anchors(hardest_first(requests.values()))
 
 
 def plan(args: Namespace) -> int:
-    given = arguments.requests(args) if args.file or arguments.request_flags(args).value else []
+    given = arguments.requests(args) if arguments.has_request(args) else []
     tree, config = arguments.tree_and_config(args)
     view = View(arguments.site(args), config)
     requests = given or _known_requests(args, view)

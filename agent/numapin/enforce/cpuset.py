@@ -68,6 +68,7 @@ def _wanted(scene: Scene, claim: Claim) -> dict[str, str]:
     # Without a list of its own a cgroup follows the kernel's shared pool, at no cost to us.
     # The kernel rewrites a memory policy whenever the list changes, and cannot be made to undo it.
     is_bound = record_of(claim, Whereabouts).bound_to == placement.mems
+    is_bound = is_bound and not (claim.replaces and MEMS in claim.replaces.settings)
     if (placement.exclusive or placement.mems != machine.memory_nodes) and not is_bound:
         settings[MEMS] = str(placement.mems)
     if placement.exclusive or placement.cpus != machine.cpus:

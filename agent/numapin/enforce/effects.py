@@ -14,6 +14,8 @@ from numapin.enforce.interrupts import Interrupts
 from numapin.enforce.irqbalance import Irqbalance
 from numapin.enforce.kernel_threads import KernelThreads
 from numapin.enforce.label import Label
+from numapin.enforce.own_pins import OwnPins
+from numapin.enforce.pages import Pages
 from numapin.enforce.pod_quota import PodQuota
 from numapin.enforce.queues import Queues
 from numapin.enforce.scope import Scope
@@ -32,6 +34,7 @@ EFFECTS: tuple[Effect, ...] = (
     # can then leave the threads of a cgroup with the mask that its list last gave them.
     SharedLists(),
     Fence(),
+    OwnPins(),
     PodQuota(),
     Devices(),
     Irqbalance(),
@@ -40,6 +43,7 @@ EFFECTS: tuple[Effect, ...] = (
     KernelThreads(),
     EnvironmentFile(),
     Label(),
+    Pages(),
 )
 HOST_WIDE = [effect for effect in EFFECTS if isinstance(effect, HostWideEffect)]
 PER_CLAIM = [effect for effect in EFFECTS if effect not in HOST_WIDE]

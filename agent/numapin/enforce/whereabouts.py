@@ -15,15 +15,13 @@ class Whereabouts(NamedTuple):
     own_masks: Mapping[str, Pin] = NOTHING  # by thread
     unit_cpus: IdSet = EMPTY  # what its unit would have pinned it to, had we not started it wide
     bound_to: IdSet = EMPTY
-    home: IdSet = EMPTY  # the nodes that it was pinned to, where the grant takes it off them
+    home: IdSet = EMPTY  # the nodes that it was pinned to
     processes: Mapping[str, int] = NOTHING  # with a home: when each started, by pid
+    was_repinned: bool = False  # for a changed grant, so that no kernel remembers its own masks
 
 
 def _own_masks(scene: Scene, found: whereabouts.Found, pid: int) -> dict[str, Pin]:
-    """Only where the kernel forgets them: see thread_masks.py."""
     tree = scene.host.tree
-    if cgroups.has_remote_partitions(tree):
-        return {}
     allowed = cgroups.effective(cgroups.of_pid(pid, tree) or "/", "cpus", tree)
     return {
         str(thread): Pin(procfs.started(thread, tree), mask)
@@ -57,7 +55,9 @@ class Return(Effect):
         tree, machine, ownership = scene.host.tree, scene.machine, scene.ownership(claim)
         if claim.replaces and claim.replaces.in_force:
             earlier = record_of(claim.replaces, Whereabouts)
-            return with_record(claim, earlier._replace(unit_cpus=claim.request.own_cpus))
+            repinned = earlier.was_repinned or bool(claim.is_changing and earlier.own_masks)
+            record = earlier._replace(unit_cpus=claim.request.own_cpus, was_repinned=repinned)
+            return with_record(claim, record)
         if claim.is_new or not (ownership.cpuset and ownership.memory_nodes):
             return claim
         pids = cgroups.pids(claim.cgroup, tree) if claim.cgroup else list(claim.pids)
@@ -65,8 +65,7 @@ class Return(Effect):
             return with_record(claim, Whereabouts(unit_cpus=claim.request.own_cpus))
         found = whereabouts.find(tree, machine, pids)
         record = Whereabouts(_own_masks(scene, found, pids[0]), bound_to=found.bound_to)
-        home = found.bound_to or machine.local_memory(found.cpus)
-        if home and not claim.placement.mems <= home:
+        if home := found.bound_to or machine.local_memory(found.cpus):
             processes = {str(pid): procfs.started(pid, tree) for pid in pids}
             record = record._replace(home=home, processes=processes)
         return with_record(claim.warned(*_warnings(claim, found)), record)
@@ -80,9 +79,12 @@ class Return(Effect):
         host, record = scene.host, record_of(claim, Whereabouts)
         if record.unit_cpus:
             _pin_wide_threads(scene, claim.cgroup or "", record.unit_cpus)
-        for thread, own in record.own_masks.items():
+        # See thread_masks.py for the kernels that forget them.
+        are_lost = record.was_repinned or not cgroups.has_remote_partitions(host.tree)
+        for thread, own in record.own_masks.items() if are_lost else ():
             if procfs.started(int(thread), host.tree) == own.started:
                 host.set_affinity(int(thread), own.cpus)
-        for pid, started in record.processes.items():
+        away = claim.placement.mems - record.home
+        for pid, started in record.processes.items() if away else ():
             if procfs.started(int(pid), host.tree) == started:
-                host.migrate_pages(int(pid), claim.placement.mems - record.home, record.home)
+                host.migrate_pages(int(pid), away, record.home)

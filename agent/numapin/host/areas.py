@@ -1,6 +1,8 @@
 """What each of a process's mappings is: its data, or the code of its programs and libraries."""
 
 import re
+from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from numapin.host import procfs
@@ -58,3 +60,12 @@ def read_areas(pid: int, tree: Tree) -> list[Area] | None:
             is_small = sum(mapping.bytes_by_node.values()) < LARGEST_CODE_BYTES
             areas.append(Area(mapping, is_file and is_small))
     return areas
+
+
+def data_by_node(pids: Iterable[int], tree: Tree, kinds: Collection[str]) -> Counter[int]:
+    """The bytes that these processes map, less code, with each one's part of what it shares."""
+    sizes = Counter[int]()
+    for area in (one for pid in pids for one in read_areas(pid, tree) or () if not one.is_code):
+        if (mapping := area.mapping).kind in kinds:
+            sizes.update({n: size // mapping.sharers for n, size in mapping.bytes_by_node.items()})
+    return sizes

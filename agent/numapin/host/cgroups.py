@@ -79,7 +79,7 @@ def id_of(cgroup: str, tree: LiveTree) -> int:
     return tree.inode(ROOT + cgroup)
 
 
-def of_pid(pid: int, tree: Tree) -> str | None:
+def of_pid(pid: int | str, tree: Tree) -> str | None:
     lines = (tree.read(f"proc/{pid}/cgroup") or "").splitlines()
     return next((line[3:] for line in lines if line.startswith("0::")), None)
 

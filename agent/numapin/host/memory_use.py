@@ -78,3 +78,17 @@ def hugepages_taken(
         MemoryGrant(node, page, min(size, taken[node, page] // page * page))
         for node, page, size in granted
     ]
+
+
+def in_use(tree: Tree, cgroup: str) -> Counter[int]:
+    """By page size, with 0 for ordinary memory: what a workload could not do without."""
+    found = [one for pid in cgroups.pids(cgroup, tree) for one in procfs.mappings(pid, tree) or ()]
+    used = Counter[int]()
+    for mapping in (one for one in found if one.kind == "huge"):
+        used[mapping.page_bytes] += sum(mapping.bytes_by_node.values()) // mapping.sharers
+    kernels = cgroups.keyed(cgroup, "memory.stat", tree)
+    own = kernels.get("kernel", 0) - kernels.get("slab_reclaimable", 0)
+    used[0] = max(own, 0) + max(
+        charged(tree, cgroup).total(), sum(procfs.private_bytes(found).values())
+    )
+    return used

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numapin.inputs.documents import read_documents, read_text
 from numapin.inputs.request import is_manifest, name_of, overlay
 from numapin.model.errors import BadInput
-from numapin.model.names import parse_unit
+from numapin.model.names import is_template, parse_unit_or_template
 from numapin.model.request import Request
 
 SUFFIXES = (".toml", ".json", ".yaml", ".yml")
@@ -25,6 +25,19 @@ class Declared(NamedTuple):
     unit: str | None
     request: Request | None
     error: BadInput | None = None
+
+    @property
+    def members(self) -> list["Declared"]:
+        """The units whose grants are set aside for them. Of a template, only `count` has any."""
+        if not (self.request and is_template(self.unit)):
+            return [self]
+        members = self.request.members if self.request.copies else ()
+        return [Declared(self.path, member.unit, member) for member in members]
+
+    def instance(self, unit: str) -> "Declared":
+        """Of a template."""
+        word = unit.partition("@")[2].removesuffix(".service")
+        return self._replace(unit=unit, request=self.request and self.request.instance(word))
 
 
 def is_vital(unit: str) -> bool:
@@ -54,7 +67,7 @@ def _unit_of_broken(path: str) -> str | None:
         if found := re.search(
             r"""(?im)^[\s{]*"?unit"?\s*[=:]\s*["']?([^\s"',#]+)""", read_text(path)
         ):
-            unit = parse_unit(found[1])
+            unit = parse_unit_or_template(found[1])
             return None if is_vital(unit) or not unit.endswith(".service") else unit
     return None
 
@@ -73,7 +86,8 @@ def read_declared(folder: str) -> list[Declared]:
     for path in (f"{folder}/{name}" for name in names):
         try:
             request = _read(path)
-            for key in (("name", request.name), ("unit", request.unit)):
+            named = (request, *request.members)
+            for key in (k for one in named for k in (("name", one.name), ("unit", one.unit))):
                 if first.setdefault(key, path) != path:
                     raise BadInput(
                         f"{path}: {key[0]}: {key[1]} is also in {first[key]}", "keep one"

@@ -22,6 +22,12 @@ class Copies:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
 
+    def changed_at(self) -> int:
+        try:
+            return os.stat(self.folder).st_mtime_ns
+        except OSError:
+            return 0
+
     def get(self, name: str) -> Claim | None:
         """None for one that is damaged, too."""
         try:

@@ -55,3 +55,11 @@ def drafted(path: str, text: str, durable: bool = False) -> Iterator[None]:
 def write_whole(path: str, text: str, durable: bool = False) -> None:
     with drafted(path, text, durable):
         pass
+
+
+def sync_folder(path: str) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,17 +1,18 @@
 """Asks the planner's admit() about the live host, under the lock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from numapin.enforce import pci
-from numapin.host import memory_use, whereabouts
+from numapin.host import whereabouts
 from numapin.lifecycle.neighbours import held_by_neighbours, pids_of
+from numapin.lifecycle.obstacles import RealRoom, why_it_stays
 from numapin.lifecycle.session import Session
 from numapin.lifecycle.transition import settle, transition
 from numapin.model.claim import Target
 from numapin.model.errors import Refused
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Placement, Refusal
-from numapin.model.quantity import format_bytes
 from numapin.model.request import Request
 from numapin.model.results import Event, NotAdmitted
 from numapin.plan.admission import Admissions
@@ -48,7 +49,9 @@ def admissions(
     if summed:
         held.append(summed)
         claims += (c for r in waiting if (c := ledger.get(r.name)) and c.is_light)
-    found = Admissions(session.planner, claims, held, declared)
+    found = Admissions(
+        session.planner, claims, held, declared, partial(why_it_stays, session, claims)
+    )
     for name, placement in found.newly_set_aside.items():
         if entry := session.declaration_of(name):
             idle = unit.idle_claim(session.declared_requests[name], placement, entry.path)
@@ -70,23 +73,13 @@ def _decide(session: Session, request: Request, target: Target, now: IdSet) -> P
     return answer
 
 
-def _check_room(session: Session, placement: Placement, resident: Mapping[int, int]) -> None:
-    """A workload may hold far more than its request names, and all of it would move."""
-    moving = sum(size for node, size in resident.items() if node not in placement.mems)
-    room = [memory_use.available(session.host.tree, node) for node in placement.mems if moving]
-    if None not in room and moving > (free := sum(filter(None, room))):
-        raise Refused(
-            f"cannot place {placement.name}: {format_bytes(moving)} of its memory would move to "
-            f"{placement.mems.named('node')}, where {format_bytes(free)} is free",
-            "name its memory in the request, so that it gets nodes with room",
-        )
-
-
 def admit(session: Session, request: Request, target: Target) -> Placement:
     prepare_devices(session)
     if not (pids := [] if target.launcher and target.pids else pids_of(session, target)):
         return _decide(session, request, target, EMPTY)
     found = whereabouts.find(session.host.tree, session.machine, pids)
     placement = _decide(session, request, target, found.favourite_cpus(session.machine))
-    _check_room(session, placement, found.memory)
+    if lack := RealRoom(session).book(found.memory, placement.mems):
+        hint = "name its memory in the request, so that it gets nodes with room"
+        raise Refused(f"cannot place {placement.name}: {lack}", hint)
     return placement

@@ -13,9 +13,10 @@ from numapin.lifecycle.repair import repair
 from numapin.lifecycle.session import Session
 from numapin.lifecycle.transition import settle, transition
 from numapin.model.claim import Claim, Target
-from numapin.model.errors import BadInput, NumapinError, Refused
+from numapin.model.errors import BadInput, HostCannot, NumapinError, Refused
 from numapin.model.placement import Placement
 from numapin.model.request import Request
+from numapin.model.results import Event
 from numapin.plan.conflicts import conflicts
 from numapin.workloads import unit
 from numapin.workloads.kinds import kind_of
@@ -29,13 +30,15 @@ class Claimed(NamedTuple):
 
 
 @contextmanager
-def counted(session: Session, is_request: bool = True) -> Iterator[None]:
-    """For the metrics."""
+def counted(session: Session, name: str, is_request: bool = True) -> Iterator[None]:
+    """For the metrics, and a refusal for the history."""
     began, counts = time.monotonic(), dict[str, float]()
     try:
         yield
     except NumapinError as error:
         counts[f"errors {error.exit_status}"] = 1
+        kind = "failed" if isinstance(error, HostCannot) else "refused"
+        session.record(Event(kind, name, error.message))
         raise
     finally:
         if is_request:
@@ -129,6 +132,9 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
 
 def grant(session: Session, request: Request, target: Target) -> Claim:
     """In place of whatever has this name."""
+    if request.copies:
+        hint = "declare a template unit with it, or reserve ahead with place and no target"
+        raise BadInput(f"cannot place {request.name}: count stands for several workloads", hint)
     request = unit.with_own_masks(session.host, request, target)
     new = claim_on(session, request, admit(session, request, target), target)
     return transition(session, session.ledger.get(request.name), new)
@@ -137,13 +143,16 @@ def grant(session: Session, request: Request, target: Target) -> Claim:
 def _again(session: Session, earlier: Claim, request: Request) -> Claimed:
     if earlier.request.unpinned != request.unpinned:
         name = request.name
-        raise Refused(f"{name} is placed already, with another request", f"release {name} first")
+        hint = f"change it with numapin update, or release {name} first"
+        raise Refused(f"{name} is placed already, with another request", hint)
     repaired = repair(session, earlier)
+    if repaired.drift:
+        session.record(Event("repaired", earlier.name, f"repaired: {'; '.join(repaired.drift)}"))
     return Claimed(repaired.claim, bool(repaired.drift) or repaired.claim != earlier)
 
 
 def claim(session: Session, request: Request, target: Target) -> Claimed:
-    with counted(session):
+    with counted(session, request.name):
         earlier = current_claim(session, request.name)
         if earlier and _is_on(session, earlier, target):
             return _again(session, earlier, request)
@@ -154,14 +163,16 @@ def claim(session: Session, request: Request, target: Target) -> Claimed:
 
 def set_aside(session: Session, request: Request, target: Target) -> Claim:
     """Holds a grant for a workload whose cgroup does not exist yet."""
-    with counted(session):
+    with counted(session, request.name):
         check_name_is_free(session, request.name, target, current_claim(session, request.name))
-        return grant(session, request, target)
+        held = grant(session, request, target)
+    session.record(Event("reserved", held.name, f"reserved: {held.placement.in_short}"))
+    return held
 
 
 def take_up(session: Session, name: str, target: Target) -> Claimed:
     """Enforces what was set aside. Its engine has been told of it, so it is never planned anew."""
-    with counted(session, is_request=False):
+    with counted(session, name, is_request=False):
         held = current_claim(session, name)
         if held and _is_on(session, held, target):
             return _again(session, held, held.request)

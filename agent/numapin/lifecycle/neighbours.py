@@ -138,6 +138,8 @@ def held_by_neighbours(
     `summed` stands for light claims that are not among `claims`.
     """
     held = pinned_cpus(view, targets)
+    if view.drained:
+        held.append(Holding("the drain", ours=False, drained=view.drained))
     held += used_memory(view, claims, targets, summed or Holding(""))
     if any(part.hugepages or request.is_guest for request in requests for part in request.parts):
         held.append(used_hugepages(view, claims))

@@ -9,17 +9,20 @@ from numapin.integrations.kubernetes.device_plugins import allocated_devices
 from numapin.integrations.kubernetes.nri import Amounts, Container
 from numapin.ledger.copies import public_copies
 from numapin.lifecycle.admitting import admissions
+from numapin.lifecycle.changing import change
 from numapin.lifecycle.claiming import claim, current_claim, set_aside, take_up
 from numapin.lifecycle.placing import move_memory
 from numapin.lifecycle.session import Opener, Session
 from numapin.lifecycle.site import Site
 from numapin.lifecycle.transition import settle, transition_to_nothing
+from numapin.lifecycle.updating import resized
+from numapin.lifecycle.view import View
 from numapin.model.claim import Claim
 from numapin.model.config import Config
-from numapin.model.errors import Refused
 from numapin.model.machine import Machine
 from numapin.model.placement import DeviceGrant
 from numapin.model.request import STRICT_RESERVATION, Request
+from numapin.model.results import Changes
 from numapin.plan.supply import terms_for
 from numapin.workloads import pod
 
@@ -106,12 +109,35 @@ def catch_up(session: Session, container: Container, request: Request) -> Claim 
     return placed
 
 
-def check_resize(site: Site, container: Container, amounts: Amounts) -> None:
-    held = _copy_of(site, container)
-    if held and held.placement.exclusive:
-        more_memory = amounts.memory_bytes > held.request.memory_bytes
-        if more_memory or amounts.millicpus not in (0, held.request.millicpus):
-            raise Refused(
-                f"{held.name} has exclusive CPUs, and cannot be resized",
-                "recreate the pod",
-            )
+def _resized(session: Session, container: Container, amounts: Amounts) -> Claim | None:
+    asked = container._replace(amounts=amounts._replace(pinned=False))
+    held = current_claim(session, container.name)
+    if not (held and held.state == "active"):
+        request = wanted(asked, session.host.tree, session.machine, session.config)
+        return catch_up(session, container, request) if request else None
+    sizes = nri.request_of(asked)
+    request = held.request._replace(millicpus=sizes.millicpus, memory_bytes=sizes.memory_bytes)
+
+    def plan(view: View) -> Changes:
+        return Changes([resized(view, held, request)], drained=view.drained)
+
+    return change(session, plan, "updated", held.name).made[0].new
+
+
+def resize(opened: Opener, site: Site, container: Container, told: Amounts) -> bytes:
+    """The answer gives the runtime the new cpuset, or it would write the old one again."""
+    old = container.amounts
+    amounts = old._replace(
+        millicpus=told.millicpus or old.millicpus,
+        memory_bytes=told.memory_bytes or old.memory_bytes,
+    )
+    is_ours = is_placed(site, container)
+    if not is_ours and (
+        old.pinned or told.pinned or amounts.millicpus % 1000 or container.pod.qos != "Guaranteed"
+    ):
+        return b""
+    with opened(False) as session:
+        if not (placed := _resized(session, container, amounts)):
+            return b""
+        placement = as_it_runs(session, placed)
+    return nri.update(container.id, placement.cpus, placement.mems, placement.exclusive)

@@ -54,9 +54,9 @@ def record(session: Session, request: Request, target: Target) -> Placed:
         raise BadInput(
             "--as-is reads the placement from the host", "give at most --cpus and --memory"
         )
-    if target.unit and any(entry.unit == target.unit for entry in session.declared):
+    if target.unit and session.declaration_for(target.unit):
         raise Refused(f"{target.unit} is declared in workloads.d", "leave out --as-is")
-    with counted(session):
+    with counted(session, name):
         earlier, placement = current_claim(session, name), _as_found(session, request, target)
         request = request._replace(millicpus=1000 * len(placement.cpus), unit=None).classified()
         new = Claim(

@@ -5,17 +5,23 @@ from numapin.lifecycle.claiming import current_claim
 from numapin.lifecycle.session import Session
 from numapin.lifecycle.transition import end
 from numapin.model.errors import HostCannot
-from numapin.model.results import Released
+from numapin.model.results import Event, Released
 from numapin.workloads.kinds import kind_of
 
 
 def release(session: Session, name: str) -> Released:
     """A declared workload loses its enforcement, but its file keeps the grant set aside."""
     before, left = session.ledger.get(name), None
+    if not before and (
+        copies := [c for c in session.ledger.claims() if c.request.set_name == name]
+    ):
+        results = [release(session, copy.name) for copy in copies]
+        return Released(name, any(one.changed for one in results), results[0].kept_by)
     if claim := current_claim(session, name):
         left = session.when_ended(claim) if kind_of(claim).outlasts_release else None
         if left != claim:
             end(session, claim, left)
+            session.record(Event("released", name, f"released: {claim.placement.in_short}"))
     return Released(name, before != left, left.keep if left else None)
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from numapin.enforce.environment import as_it_runs, environment
+from numapin.host.callers import caller
 from numapin.lifecycle.claiming import claim
 from numapin.lifecycle.session import Session
 from numapin.lifecycle.transition import settle
@@ -19,6 +20,7 @@ class Started(NamedTuple):
 
 
 def start(session: Session, request: Request, launcher: int, child: int) -> Started:
+    session.by = caller(session.host.tree, launcher)
     in_place = command.of_launcher(session.host, launcher)
     target = in_place or process.of_child(child, launcher)
     placed = claim(session, request._replace(unit=None), target).claim

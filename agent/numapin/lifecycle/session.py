@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 
 from numapin.enforce.label import relabel
 from numapin.host import abilities
+from numapin.host.callers import caller
+from numapin.ledger import history
 from numapin.ledger.opening import writing
 from numapin.ledger.schema import COPIED
 from numapin.ledger.store import Ledger
@@ -18,6 +21,7 @@ from numapin.workloads.kinds import is_understood
 
 # Opens a session. It is told whether free hugepages and interface names must be read afresh.
 Opener = Callable[[bool], AbstractContextManager["Session"]]
+PASSING = ("moving", "stays", "warning")  # the kinds of event that the history leaves out
 
 
 class Session(View):
@@ -25,7 +29,21 @@ class Session(View):
 
     def __init__(self, site: Site, config: Config, ledger: Ledger, tell: Listener) -> None:
         super().__init__(site, config)
-        self.ledger, self.tell = ledger, tell
+        self.ledger, self._listener = ledger, tell
+
+    @cached_property
+    def by(self) -> str:
+        """Who asked. The daemon sets it for its callers."""
+        return caller(self.host.tree)
+
+    def record(self, event: Event) -> None:
+        """For the history alone."""
+        history.append(self.folders.state_dir, event, self.by)
+
+    def tell(self, event: Event) -> None:
+        if event.kind not in PASSING:
+            self.record(event)
+        self._listener(event)
 
     def look_again(self) -> None:
         self.__dict__.pop("planner", None)

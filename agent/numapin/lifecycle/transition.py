@@ -76,12 +76,16 @@ def _set_aside(session: Session, old: Claim | None, idle: Claim) -> Claim:
     return idle
 
 
-def transition(session: Session, old: Claim | None, new: Claim) -> Claim:
+def transition(session: Session, old: Claim | None, new: Claim, verb: str = "claimed") -> Claim:
     """`new` is "idle" or "active". Where both are in force, they must be on the same cgroup."""
     if old:
         _require_understood(old)
         old, new = _on_this_boot(session, old), new.after(old)
-    return (_set_aside if new.state == "idle" else _enforce)(session, old, new)
+    done = (_set_aside if new.state == "idle" else _enforce)(session, old, new)
+    if new.state != "idle" or verb != "claimed":
+        had = f", from {old.placement.in_short}" if old and old.placement != new.placement else ""
+        session.record(Event(verb, new.name, f"{verb}: {new.placement.in_short}{had}"))
+    return done
 
 
 def transition_to_nothing(session: Session, old: Claim) -> None:

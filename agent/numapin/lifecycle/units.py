@@ -8,19 +8,9 @@ from numapin.lifecycle.claiming import Claimed, check_unplaced, claim, counted, 
 from numapin.lifecycle.session import Session
 from numapin.lifecycle.transition import end, settle
 from numapin.model.claim import Claim, Target
-from numapin.model.errors import BadInput, HostCannot, NumapinError, Refused
+from numapin.model.errors import HostCannot, NumapinError, Refused
 from numapin.model.request import Request
 from numapin.workloads.unit import of_unit
-
-
-def _declaration(session: Session, unit: str) -> Declared | None:
-    return next((entry for entry in session.declared if entry.unit == unit), None)
-
-
-def _request_of(session: Session, entry: Declared) -> Request:
-    if entry.request is None:
-        raise entry.error or BadInput(entry.path)
-    return session.declared_requests[entry.request.name]
 
 
 def _target(session: Session, unit: str, entry: Declared | None) -> Target:
@@ -30,8 +20,8 @@ def _target(session: Session, unit: str, entry: Declared | None) -> Target:
 def adopt_unit(session: Session, request: Request, unit: str) -> Claimed:
     """A declared unit gets its declared request, so it takes only that or its bare name."""
     request = request._replace(unit=unit)
-    if entry := _declaration(session, unit):
-        declared = _request_of(session, entry)
+    if entry := session.declaration_for(unit):
+        declared = session.request_of(entry)
         if request != declared.unpinned and not (request.is_bare and request.name == declared.name):
             raise Refused(f"{entry.path} declares {unit} with another request", "change that file")
         request = declared
@@ -49,14 +39,14 @@ def _end_earlier_run(session: Session, unit: str) -> None:
 
 
 def _start(session: Session, unit: str, entry: Declared) -> Claim:
-    request, target = _request_of(session, entry), _target(session, unit, entry)
+    request, target = session.request_of(entry), _target(session, unit, entry)
     earlier = _earlier_run(session, unit)
     if not earlier or (earlier.name, earlier.cgroup) != (request.name, target.cgroup):
         _end_earlier_run(session, unit)
         return claim(session, request, target).claim
     # Its cpuset goes straight from the old grant to the new. Emptied in between, it would
     # make systemd log the kernel's refusal, and let neighbours onto its CPUs for a moment.
-    with counted(session):
+    with counted(session, request.name):
         check_unplaced(session, request.name, target)
         session.ledger.put(effects.end_run(session, earlier))
         return grant(session, request, target)
@@ -65,7 +55,7 @@ def _start(session: Session, unit: str, entry: Declared) -> Claim:
 def start_unit(session: Session, unit: str) -> Claim | None:
     """From the unit's own start, so any earlier run is over. None if it is no longer declared."""
     settle(session, session.ledger.heavy_claims())
-    if (entry := _declaration(session, unit)) is None:
+    if (entry := session.declaration_for(unit)) is None:
         _end_earlier_run(session, unit)
         return None
     try:

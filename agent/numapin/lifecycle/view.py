@@ -11,13 +11,16 @@ from numapin.host.pins import Pin, read_pins
 from numapin.host.sysfs import read_machine
 from numapin.inputs.declared import Declared, read_declared
 from numapin.ledger import lock
+from numapin.ledger.drains import drained_nodes
 from numapin.ledger.opening import read_claims
 from numapin.ledger.saved import Saved
 from numapin.lifecycle.site import Site
 from numapin.model.claim import Claim
 from numapin.model.config import Config
-from numapin.model.errors import HostCannot
+from numapin.model.errors import BadInput, HostCannot
+from numapin.model.idset import IdSet
 from numapin.model.machine import Machine
+from numapin.model.names import template_of
 from numapin.model.request import Request
 from numapin.plan.planner import Planner
 from numapin.workloads import as_is, unit
@@ -44,8 +47,30 @@ class View:
         return self.planner.machine
 
     @cached_property
-    def declared(self) -> list[Declared]:
+    def declared_files(self) -> list[Declared]:
         return read_declared(self.site.workloads_dir)
+
+    @cached_property
+    def declared(self) -> list[Declared]:
+        return [member for file in self.declared_files for member in file.members]
+
+    def declaration_for(self, unit: str) -> Declared | None:
+        if own := next((entry for entry in self.declared if entry.unit == unit), None):
+            return own
+        templates = (file for file in self.declared_files if file.unit == template_of(unit))
+        return next((template.instance(unit) for template in templates), None)
+
+    def request_of(self, entry: Declared) -> Request:
+        """As it is planned."""
+        if entry.request is None:
+            raise entry.error or BadInput(entry.path)
+        planned = self.declared_requests.get(entry.request.name)
+        is_own = planned and planned.unit == entry.unit
+        return planned if planned and is_own else unit.with_own_pins(self.host, entry.request)
+
+    @cached_property
+    def drained(self) -> IdSet:
+        return drained_nodes(self.folders.state_dir)
 
     @cached_property
     def declared_requests(self) -> dict[str, Request]:

@@ -88,6 +88,16 @@ class Claim(NamedTuple):
             placement.exclusive or placement.devices or placement.hugepages
         )
 
+    @property
+    def is_changing(self) -> bool:
+        """While claiming: the grant in force until now has other CPUs or memory nodes."""
+        old, new = self.replaces, self.placement
+        return bool(
+            old
+            and old.in_force
+            and (old.placement.cpus, old.placement.mems) != (new.cpus, new.mems)
+        )
+
     def holding(self) -> Holding:
         """While one grant replaces another, both are held."""
         held = self.placement.holding()

@@ -34,6 +34,12 @@ class BadInput(NumapinError):
 class HostCannot(NumapinError):
     """This host lacks a feature or a permission, or did not do what it was asked."""
 
+    @staticmethod
+    def of(error: OSError) -> "HostCannot":
+        place = f"{error.filename}: " if error.filename else ""
+        hint = "check the path, its permissions and the space on its disk"
+        return HostCannot(f"{place}{error.strerror or error}", hint)
+
 
 class WriteFailed(HostCannot):
     """The kernel refused a write to one of its files."""

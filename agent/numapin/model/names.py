@@ -37,7 +37,9 @@ def parse_unit_or_template(text: str) -> str:
 
 def parse_unit(text: str) -> str:
     if "@." in (unit := parse_unit_or_template(text)):
-        raise BadInput(f"{quoted(text)} is not a unit's name", "name one instance: worker@0.service")
+        raise BadInput(
+            f"{quoted(text)} is not a unit's name", "name one instance: worker@0.service"
+        )
     return unit
 
 

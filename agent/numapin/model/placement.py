@@ -108,6 +108,13 @@ class Placement(NamedTuple):
         """Every CPU that it uses is its own."""
         return self.exclusive and not self.borrowed
 
+    @property
+    def in_short(self) -> str:
+        cpus = self.cpus.named("CPU" if self.exclusive else "shared CPU")
+        size = sum(grant.size_bytes for grant in self.memory)
+        memory = f"{format_bytes(size) if size else 'memory'} on {self.mems.named('node')}"
+        return " and ".join((cpus, memory, *(device.pci_address for device in self.devices)))
+
     def without(self, taken: IdSet) -> "Placement":
         """With its shared CPUs as they are while `taken` are exclusive."""
         usable = self.usable(taken)
@@ -144,6 +151,13 @@ class Move(NamedTuple):
     @property
     def name(self) -> str:
         return self.old.name
+
+
+class Stay(NamedTuple):
+    """A workload that was to move, and why it does not."""
+
+    name: str
+    reason: str
 
 
 class Shortage(NamedTuple):

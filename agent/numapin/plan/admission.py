@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from copy import copy
 from typing import TYPE_CHECKING, NamedTuple
 
-from numapin.model.quantity import counted
 from numapin.model.claim import Claim
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Holding, Placement, Refusal
+from numapin.model.quantity import counted
 from numapin.model.request import Request
 from numapin.plan.conflicts import conflicts, relocated
 from numapin.plan.holdings import Holdings
@@ -96,15 +96,20 @@ class Admissions:
         request, placement, _ = self._grants[name]
         if not request.movable:
             return "its request says movable = false"
+        if self.floats(name):
+            return "it uses the whole shared pool, as the host's own services do"
         if of_the_host := self._obstacle(name):
             return of_the_host
         if devices := [*(device.pci_address for device in placement.devices), *request.given]:
             return f"it holds {', '.join(devices)}"
         if request.is_guest or request.containers:
             return "it is placed cell by cell, or container by container"
-        if not placement.exclusive and terms_for(request, self.planner.config).floats:
-            return "it uses the whole shared pool, as the host's own services do"
         return ""
+
+    def floats(self, name: str) -> bool:
+        request, placement, _ = self._grants[name]
+        is_plain = not (placement.exclusive or request.is_guest)
+        return is_plain and terms_for(request, self.planner.config).floats
 
     def movable(self, name: str) -> Request:
         """Its request, less nearness to workloads that have gone."""
@@ -122,27 +127,45 @@ class Admissions:
 
         planner, grants = self.planner, self.grants
         waiting = [one for one in self._waiting if one.name != request.name]
-        anchors = {name for one in (request, *(g.request for g in grants.values())) for name in one.near_workloads}
+        anchors = {
+            name
+            for one in (request, *(g.request for g in grants.values()))
+            for name in one.near_workloads
+        }
         tenants = [
             Tenant(self.movable(name), grant.placement)
             for name, grant in grants.items()
-            if name != request.name and name not in anchors and (grant.placement.exclusive or grant.placement.memory) and not self.obstacle(name)
+            if name != request.name
+            and name not in anchors
+            and (grant.placement.exclusive or grant.placement.memory)
+            and not self.obstacle(name)
         ]
 
         def attempt(held: Sequence[Holding]) -> Placement | None:
             first = place_together(planner, waiting, held).values()
             held = [*held, *(placement.holding() for placement in first)]
-            found = Resizer(planner, running, held).attempt(request) if running else planner.attempt(request, held)
+            found = (
+                Resizer(planner, running, held).attempt(request)
+                if running
+                else planner.attempt(request, held)
+            )
             return found if found and found.preferred else None
 
         own = grants[request.name].placement if request.name in grants else None
         stays = planner.machine.nodes_of(own.cpus) if running and own and own.exclusive else EMPTY
         with self._without(request.name, *(tenant.placement.name for tenant in tenants)):
             fixed = self.holdings(list(anchors))
-        return RoomMaker(planner, tenants, fixed, Goal(request, attempt, own and own.holding(), stays)).find()
+        return RoomMaker(
+            planner, tenants, fixed, Goal(request, attempt, own and own.holding(), stays)
+        ).find()
 
     def _rebalancing(self, request: Request, running: "Running | None" = None) -> list[str]:
-        if self._planned or not self._grants or request.set_name or not (room := self.make_room(request, running)):
+        if (
+            self._planned
+            or not self._grants
+            or request.set_name
+            or not (room := self.make_room(request, running))
+        ):
             return []
         moves = counted(len(room.moves), "move")
         return [f"numapin rebalance, given this request, makes room with {moves}"]
@@ -155,7 +178,9 @@ class Admissions:
         if found := resizer.attempt(request):
             return found
         refusal = resizer.refusal(request)
-        return refusal._replace(suggestions=(*refusal.suggestions, *self._rebalancing(request, running)))
+        return refusal._replace(
+            suggestions=(*refusal.suggestions, *self._rebalancing(request, running))
+        )
 
     def _still_good(self, request: Request) -> Placement | None:
         """Its earlier grant, if that was for this request and the host still allows it."""
@@ -188,7 +213,9 @@ class Admissions:
                 with self._without(name):
                     stale = [] if self._still_good(request) else [request]
                     before = {name: self._before(name)}
-                    found = place_together(self.planner, stale, self.holdings(request.near_workloads), before)
+                    found = place_together(
+                        self.planner, stale, self.holdings(request.near_workloads), before
+                    )
                 set_aside(found)
         near = [name for request in new for name in request.near_workloads]
         set_aside(place_together(self.planner, new, self.holdings(near)))
@@ -216,14 +243,19 @@ class Admissions:
         return answer
 
     def _all_or_none(self, members: Sequence[Request]) -> list[Placement] | list[Refusal]:
-        trial, placements = self._copy(), []
+        trial, placements = self._copy(), list[Placement]()
         for member in members:
             answer = trial._again_or_anew(member, advise=False)
             if isinstance(answer, Refusal):
                 count = len(placements)
-                reason = f"only {count} of {len(members)} fit together; for the next, {answer.reason}"
+                reason = (
+                    f"only {count} of {len(members)} fit together; for the next, {answer.reason}"
+                )
                 advice = (f"ask for a count of {count}",) if count else ()
-                return [answer._replace(name=one.name, reason=reason, suggestions=advice) for one in members]
+                return [
+                    answer._replace(name=one.name, reason=reason, suggestions=advice)
+                    for one in members
+                ]
             trial.hold(member, answer)
             placements.append(answer)
         return placements

@@ -54,7 +54,9 @@ def options(supply: Supply, request: Request, terms: Terms) -> Iterator[Option]:
     """From the most local. A pool that lists its groups is tried with each of them."""
     inventory, machine = supply.inventory, supply.machine
     if request.near_workloads or any(inventory.anchors(word).pool for word in request.near):
-        raise BadInput("near: a guest can be near a device only", "name an interface or a PCI address")
+        raise BadInput(
+            "near: a guest can be near a device only", "name an interface or a PCI address"
+        )
     anchors = [inventory.anchor(name) for name in (*request.near, *request.given)]
     near = [Want(Stock(d.name, "device", (d,)), 1, (d,), granted=False) for d in anchors]
     choices = [

@@ -41,10 +41,16 @@ class Evictions:
     def _fewest_for(self, at: int) -> int:
         """At least so many items must leave this bin."""
         if at not in self._largest:
-            columns = ([self.items[i].uses[at][d] for i in self.inside[at]] for d in range(len(self.free[at])))
+            columns = (
+                [self.items[i].uses[at][d] for i in self.inside[at]]
+                for d in range(len(self.free[at]))
+            )
             self._largest[at] = [[0, *accumulate(sorted(c, reverse=True))] for c in columns]
         return max(
-            next((count for count, freed in enumerate(sums) if freed + left >= 0), len(self.items) + 1)
+            next(
+                (count for count, freed in enumerate(sums) if freed + left >= 0),
+                len(self.items) + 1,
+            )
             for sums, left in zip(self._largest[at], self.free[at], strict=True)
         )
 
@@ -90,7 +96,9 @@ class Evictions:
             for to in self._destinations(index, source, self.with_chains and least < moves_left):
                 self._shift(index, to, 1)
                 try:
-                    yield from self._search((*steps, (index, to)), decided | {index}, moves_left - 1)
+                    yield from self._search(
+                        (*steps, (index, to)), decided | {index}, moves_left - 1
+                    )
                 finally:
                     self._shift(index, to, -1)
             decided |= set(twins)  # every answer in which one of these moves has been seen

@@ -132,7 +132,10 @@ def _anchors(machine: Machine, request: Request, found: Alignment) -> Iterator[D
     """The devices that it is near. Of a pool, that is one on the chosen nodes."""
     near = [demand for demand in found.demands if demand.kind == "near"]
     for demand in near[: len(request.near)]:
-        nodes, devices = list(found.nodes(demand.resource)), demand.stock.devices if demand.stock else ()
+        nodes, devices = (
+            list(found.nodes(demand.resource)),
+            demand.stock.devices if demand.stock else (),
+        )
         yield from sorted(devices, key=lambda device: machine.home_of(device) not in nodes)[:1]
 
 

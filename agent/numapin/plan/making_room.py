@@ -51,7 +51,9 @@ def place_on(
 
 
 class RoomMaker:
-    def __init__(self, planner: Planner, tenants: Sequence[Tenant], fixed: Sequence[Holding], goal: Goal) -> None:
+    def __init__(
+        self, planner: Planner, tenants: Sequence[Tenant], fixed: Sequence[Holding], goal: Goal
+    ) -> None:
         self.planner, self.machine = planner, planner.machine
         self.tenants, self.fixed, self.goal = tenants, fixed, goal
         self.pages = list(planner.inventory.memory)
@@ -65,7 +67,10 @@ class RoomMaker:
             for at, node in enumerate(self.machine.nodes)
         }
         self.open = tuple(self.machine.nodes_of(self.machine.cpus) - supply.drained)
-        self.items = [Item(self._uses(held), self._nodes_for(t)) for t, held in zip(tenants, self.held, strict=True)]
+        self.items = [
+            Item(self._uses(held), self._nodes_for(t))
+            for t, held in zip(tenants, self.held, strict=True)
+        ]
 
     def _vector(self, cpus: int, memory: dict[int, int]) -> Vector:
         return cpus, *(memory.get(page, 0) for page in self.pages)
@@ -85,7 +90,9 @@ class RoomMaker:
         request = tenant.request
         if not (request.near or request.within or request.own_cpus or request.own_mems):
             return self.open
-        return tuple(n for n in self.open if place_on(self.planner, tenant, IdSet.of([n]), self.fixed))
+        return tuple(
+            n for n in self.open if place_on(self.planner, tenant, IdSet.of([n]), self.fixed)
+        )
 
     def _node_sets(self) -> list[tuple[int, ...]]:
         """The narrowest on which the request would fit, were all that can move gone."""
@@ -96,7 +103,9 @@ class RoomMaker:
         emptiest = sorted(self.open, key=self.free.__getitem__, reverse=True)
         for width in range(1, len(emptiest) + 1):
             sets = islice(combinations(emptiest, width), MAX_NODE_SETS if width > 1 else None)
-            if found := [s for s in sets if place_on(self.planner, asking, IdSet.of(s), self.fixed)]:
+            if found := [
+                s for s in sets if place_on(self.planner, asking, IdSet.of(s), self.fixed)
+            ]:
                 return found
         return []
 
@@ -117,7 +126,9 @@ class RoomMaker:
             need = tuple(max(amount, 0) for amount in plus(need, own, -1))
         free[first] = plus(free[first], need, -1)
         if rest:
-            items = [Item(merged(dict(i.uses)), [b for b in i.bins if b not in nodes]) for i in items]
+            items = [
+                Item(merged(dict(i.uses)), [b for b in i.bins if b not in nodes]) for i in items
+            ]
         return Evictions(items, free, first)
 
     def _tried(self, steps: Steps) -> Room | None:
@@ -128,7 +139,9 @@ class RoomMaker:
                 tenant = self.tenants[index]
                 others = [*self.fixed, *self.own, *held[:index], *held[index + 1 :]]
                 if found := place_on(self.planner, tenant, IdSet.of([node]), others):
-                    found = found._replace(why=f"rebalance moved it, to make room for {self.goal.request.name}")
+                    found = found._replace(
+                        why=f"rebalance moved it, to make room for {self.goal.request.name}"
+                    )
                     moves.append(Move(tenant.placement, found))
                     held[index] = found.holding()
                     pending.remove((index, node))

@@ -106,7 +106,9 @@ def _widths(miss: Miss) -> dict[str, int]:
 def _misaligned(miss: Miss, lacking: tuple[Shortage, ...]) -> str:
     widths, policy = _widths(miss), miss.terms.policy
     spans = ", ".join(f"{name} on {counted(width, 'node')}" for name, width in widths.items())
-    limited = [d.label for d in miss.demands if d.kind == "device" and d.stock and d.stock.constrained]
+    limited = [
+        d.label for d in miss.demands if d.kind == "device" and d.stock and d.stock.constrained
+    ]
     if limited:
         return f"no group that pool {limited[0]} allows is free, with the rest beside it"
     if max(widths.values()) > 1 and policy == "restricted":

@@ -81,9 +81,15 @@ class Resizer:
         pool = max(supply.cpu_pools(terms), key=lambda cpus: len(cpus & self.old.cpus))
         free = pool - supply.held_cpus
         own = self.old.cpus & free
-        choices = self._grown(own, free, count, terms) if count > len(own) else self._shrunk(own, count, terms)
+        choices = (
+            self._grown(own, free, count, terms)
+            if count > len(own)
+            else self._shrunk(own, count, terms)
+        )
         for cpus in (one for one in choices if len(one) >= count):
-            found = self.planner.attempt(request._replace(own_cpus=cpus), holdings, self.old.holding())
+            found = self.planner.attempt(
+                request._replace(own_cpus=cpus), holdings, self.old.holding()
+            )
             if found and (own <= found.cpus or found.cpus <= own):
                 return found
         return None
@@ -112,12 +118,16 @@ class Resizer:
             found = self._anew(*self._as_planned(stays if request.near_workloads else request))
         if found and self.old.why and self.machine.nodes_of(found.cpus) == self.nodes:
             return found._replace(why=self.old.why) if is_exclusive == self.old.exclusive else found
-        return found and found._replace(why=found.why if not self.old.exclusive else "an update changed its size")
+        return found and found._replace(
+            why=found.why if not self.old.exclusive else "an update changed its size"
+        )
 
     def refusal(self, request: Request) -> Refusal:
         name, where = request.name, self.nodes.named("node")
         planned, holdings = self._as_planned(request)
-        miss = place_single(self.planner.inventory, planned._replace(within=tuple(self.nodes)), holdings)
+        miss = place_single(
+            self.planner.inventory, planned._replace(within=tuple(self.nodes)), holdings
+        )
         if isinstance(miss, Placement):
             return Refusal(name, f"it fits {where} only on other CPUs", suggestions=("restart it",))
         lacking = tuple(one for one in refusal.shortages(miss) if one.node in self.nodes)
@@ -126,4 +136,6 @@ class Resizer:
             reason = f"it stays on {where}, which lacks {' and '.join(one.text for one in lacking)}"
             reason += " and is drained" if self.nodes & miss.supply.drained else ""
         advice = suggest.other_requests(miss._replace(request=request), request, self.attempt)
-        return Refusal(name, reason + refusal.own_pins(request), miss.proven, lacking, tuple(advice))
+        return Refusal(
+            name, reason + refusal.own_pins(request), miss.proven, lacking, tuple(advice)
+        )

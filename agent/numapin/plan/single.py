@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from numapin.plan.reasons import why
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Holding, Placement
 from numapin.model.request import Request
@@ -10,6 +9,7 @@ from numapin.plan.align import Aligner, Alignment, rank
 from numapin.plan.core import Fit
 from numapin.plan.grant import Unfit, grant
 from numapin.plan.inventory import Inventory
+from numapin.plan.reasons import why
 from numapin.plan.supply import Miss, Supply, Terms, supply_for, terms_for
 
 NOWHERE = Holding("")

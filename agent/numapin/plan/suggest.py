@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
-from numapin.model.idset import IdSet
 from numapin.model import flavor
 from numapin.model.errors import BadInput
+from numapin.model.idset import IdSet
 from numapin.model.placement import Holding, Placement
 from numapin.model.quantity import MI, exact_bytes
 from numapin.model.request import FULL_CORES, PCI_POLICY, POLICIES, Request
@@ -31,7 +31,9 @@ def _with_amount(miss: Miss, request: Request, demand: Demand, amount: int) -> R
         return request._replace(memory_bytes=amount)
     inventory = miss.supply.inventory
     if demand.kind == "near":
-        others = (w for w in request.near if miss.supply.near_demand(w, miss.terms).label != demand.label)
+        others = (
+            w for w in request.near if miss.supply.near_demand(w, miss.terms).label != demand.label
+        )
         return request._replace(near=tuple(others))
     counts = {stock.name: count for stock, count in inventory.stocks_for(request)}
     counts[demand.label] = amount

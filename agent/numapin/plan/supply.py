@@ -8,7 +8,15 @@ from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device
 from numapin.model.placement import ORDINARY, Holding
 from numapin.model.quantity import format_bytes
-from numapin.model.request import PCI_POLICY, STRICT_RESERVATION, WORKLOAD, Policy, Request, Rule, Strategy
+from numapin.model.request import (
+    PCI_POLICY,
+    STRICT_RESERVATION,
+    WORKLOAD,
+    Policy,
+    Request,
+    Rule,
+    Strategy,
+)
 from numapin.plan.core import Amount
 from numapin.plan.cpus import free_slots
 from numapin.plan.inventory import Inventory, Stock
@@ -116,8 +124,13 @@ class Supply:
             self.outside |= machine.cpus_of(self.drained)
             self.held_cpus |= self.outside
         for amounts in self.memory.values():
-            amounts[:] = (0 if n.id in self.drained else a for a, n in zip(amounts, machine.nodes, strict=True))
-        self.held_devices |= {d.pci_address for d in machine.devices if d.node is not None and d.node in self.drained}
+            amounts[:] = (
+                0 if n.id in self.drained else a
+                for a, n in zip(amounts, machine.nodes, strict=True)
+            )
+        self.held_devices |= {
+            d.pci_address for d in machine.devices if d.node is not None and d.node in self.drained
+        }
 
     def crowded(self) -> list[int]:
         """By node: the ordinary memory that neighbours have."""
@@ -240,7 +253,9 @@ class Supply:
 def supply_for(inventory: Inventory, request: Request, holdings: Sequence[Holding]) -> Supply:
     supply = Supply(inventory, holdings, request.within, request.among)
     supply.keep_to_own_pins(request)
-    supply.keep_off_drained(floats=bool(supply.drained) and terms_for(request, inventory.config).floats)
+    supply.keep_off_drained(
+        floats=bool(supply.drained) and terms_for(request, inventory.config).floats
+    )
     return supply
 
 

@@ -1,6 +1,6 @@
 """Lines for a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 WIDTH = 80
 
@@ -21,3 +21,9 @@ def wrapped(first: str, text: str) -> Iterator[str]:
 
 def field(label: str, text: str) -> Iterator[str]:
     return wrapped(f"  {label:<10}", text)
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))

@@ -8,6 +8,7 @@ from numapin.model.idset import EMPTY
 from numapin.model.placement import Cell, Placement, Refusal
 from numapin.model.results import (
     CpuPools,
+    Free,
     Json,
     NotAdmitted,
     Outcome,
@@ -16,6 +17,7 @@ from numapin.model.results import (
     Released,
     Status,
 )
+from numapin.workloads.kinds import kind_of
 
 
 def _cell(cell: Cell) -> Json:
@@ -42,6 +44,7 @@ def placement(granted: Placement) -> Json:
         "quota_millicpus": granted.quota_millicpus or None,
         "weight": granted.weight or None,
         "warnings": list(granted.notes),
+        "why": granted.why or None,
     }
     if granted.containers:
         view["containers"] = list(map(placement, granted.containers))
@@ -107,13 +110,25 @@ def claim(held: Claim) -> Json:
         "unit": held.request.unit or held.unit,
         "partition": held.fence,
         "fence": held.fenced_by,
+        "declared_in": held.keep if kind_of(held).outlasts_release else None,
         "unmovable_irqs": list(held.unmovable_irqs),
         "warnings": [*held.placement.notes, *held.warnings],
     }
 
 
+def _free(free: Free) -> Json:
+    return {
+        "node": free.node,
+        "drained": free.is_drained,
+        "cpus": str(free.cpus),
+        "memory": [{"page_bytes": page, "size_bytes": size} for page, size in free.memory.items()],
+        "devices": [{"pool": pool, "count": count} for pool, count in free.devices.items()],
+    }
+
+
 def status(result: Status) -> Json:
-    return {"workloads": list(map(claim, result.claims)), **_pools(result.pools)}
+    workloads, free = list(map(claim, result.claims)), list(map(_free, result.free))
+    return {"workloads": workloads, **_pools(result.pools), "free": free}
 
 
 def placed(result: Placed) -> Json:
@@ -128,3 +143,7 @@ def released(result: Released) -> Json:
 def all_released(results: Sequence[Released]) -> Json:
     changed = any(one.changed for one in results)
     return {"changed": changed, "workloads": list(map(released, results))}
+
+
+def all_placed(results: Sequence[Placed]) -> Json:
+    return {"changed": any(one.changed for one in results), "workloads": list(map(placed, results))}

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from numapin.model.claim import Claim
 from numapin.model.idset import IdSet
 from numapin.model.placement import Cell, Placement, Refusal
-from numapin.model.quantity import format_bytes, format_millicpus
-from numapin.model.results import CpuPools, Placed, Plan, Released, Status
-from numapin.reports.layout import field, wrapped
+from numapin.model.quantity import counted, format_bytes, format_millicpus
+from numapin.model.results import CpuPools, Free, Placed, Plan, Released, Status
+from numapin.reports.layout import field, table, wrapped
 
 NODES_SHOWN, HOLDERS_SHOWN = 8, 6
 
@@ -82,13 +82,15 @@ def plan(result: Plan) -> Iterator[str]:
     yield from _pools(result.pools)
 
 
-def _claim(held: Claim, remark: str = "") -> Iterator[str]:
+def claim(held: Claim, remark: str = "") -> Iterator[str]:
     yield f"{held.name}: {held.shown_state}{remark}"
     if held.degraded:
         yield from field("reason", held.degraded)
     if where := held.cgroup or held.request.unit:
         yield from field("in", where)
     yield from placement(held.placement)
+    if held.placement.why:
+        yield from field("why", held.placement.why)
     if held.placement.exclusive and held.in_force:
         yield from field("fence", held.fence_text)
     for warning in held.warnings:
@@ -98,14 +100,54 @@ def _claim(held: Claim, remark: str = "") -> Iterator[str]:
 
 
 def placed(result: Placed) -> Iterator[str]:
-    return _claim(result.claim, "" if result.changed else " (unchanged)")
+    return claim(result.claim, "" if result.changed else " (unchanged)")
+
+
+def _line(held: Claim) -> list[str]:
+    granted = held.placement
+    size = sum(grant.size_bytes for grant in granted.memory)
+    cpus = str(granted.cpus) if granted.exclusive else f"({granted.cpus})"
+    devices = str(len(granted.devices) or "-")
+    return [
+        held.name,
+        held.shown_state,
+        held.kind,
+        cpus,
+        str(granted.mems),
+        format_bytes(size) if size else "-",
+        devices,
+    ]
+
+
+def _free(free: Free) -> Iterator[str]:
+    memory = (
+        format_bytes(size) + (f" of {format_bytes(page)} pages" if page else " of memory")
+        for page, size in free.memory.items()
+    )
+    devices = (f"{count} of {pool}" for pool, count in free.devices.items())
+    cpus = counted(len(free.cpus), "CPU") + (f" ({free.cpus})" if free.cpus else "")
+    label = f"node {free.node}{', drained,' * free.is_drained} has free: "
+    return wrapped(label, ", ".join((cpus, *memory, *devices)))
 
 
 def status(result: Status) -> Iterator[str]:
-    for held in result.claims:
-        yield from _claim(held)
-    if not result.claims:
+    """Shared CPUs stand in parentheses."""
+    if result.claims:
+        heading = ["NAME", "STATE", "KIND", "CPUS", "NODES", "MEMORY", "DEVICES"]
+        yield from table([heading, *map(_line, result.claims)])
+    else:
         yield "nothing is placed"
+    yield ""
+    for held in (one for one in result.claims if one.degraded):
+        yield from wrapped(f"{held.name} is degraded: ", held.degraded)
+    for free in result.free:
+        yield from _free(free)
+    yield from _pools(result.pools)
+
+
+def status_of_one(result: Status) -> Iterator[str]:
+    for held in result.claims:
+        yield from claim(held)
     yield from _pools(result.pools)
 
 

@@ -3,6 +3,7 @@
 import grp
 import json
 import os
+import re
 import socket
 import socketserver
 import struct
@@ -29,7 +30,7 @@ REQUEST_SECONDS = 10  # for the whole request to arrive, however slowly it drips
 MAX_PER_CALLER, MAX_UNPRIVILEGED, MAX_PRIVILEGED = 8, 64, 256
 STATUS = {1: 409, 2: 400, 3: 503}
 SO_PEERGROUPS = 59
-WORKLOADS = "/v1/workloads/"
+NAMED = r"(/v1/(?:workloads|nodes)/)(.*?)(/move|/drain|/events)?"
 
 
 class HttpError(Exception):
@@ -37,13 +38,16 @@ class HttpError(Exception):
         self.status, self.view = status, {"error": message, "hint": hint}
 
 
+def _credentials(connection: socket.socket) -> tuple[int, int, int]:
+    """The pid, the uid and the gid."""
+    return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+
+
 def _caller(connection: socket.socket, address: Any, group: str | None) -> tuple[object, bool]:
     """Who it is, and whether it may change things, by what the kernel saw when it connected."""
     if connection.family != socket.AF_UNIX:
         return address[0], False
-    _, uid, gid = struct.unpack(
-        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    )
+    _, uid, gid = _credentials(connection)
     groups = {gid}
     with suppress(OSError):
         groups |= set(
@@ -97,15 +101,16 @@ class _Exchange:
     ) -> tuple[int, Any]:
         request = self._next()
         path, name = unquote(request.target.decode().partition("?")[0]), None
-        if path.startswith(WORKLOADS):
-            path, name = WORKLOADS + "{name}", path[len(WORKLOADS) :]
+        if found := re.fullmatch(NAMED, path, re.DOTALL):
+            path, name = f"{found[1]}{{name}}{found[3] or ''}", found[2]
         if not (route := routes.get((request.method.decode(), path))):
             raise HttpError(404, "no such route", "GET /openapi.json on the Unix socket lists them")
         if route.privileged and not privileged:
             raise HttpError(403, "only root, or the config's service.group, may do this")
         try:
+            pid = _credentials(self.connection)[0] if route.privileged else 0
             body = self._body(int(dict(request.headers).get(b"content-length", 0)))
-            view = route.handle(Call(state, name, body))
+            view = route.handle(Call(state, name, body, pid))
         except NumapinError as error:
             return STATUS[error.exit_status], placements_json.error(error)
         return 503 if isinstance(view, dict) and view.get("ok") is False else 200, view

@@ -87,7 +87,7 @@ class Daemon:
 
     def _regenerate_drop_ins(self, turn: Session) -> None:
         """systemd runs our generator only when it reloads."""
-        host, wanted = turn.host, {entry.unit for entry in turn.declared if entry.unit}
+        host, wanted = turn.host, {entry.unit for entry in turn.declared_files if entry.unit}
         is_stale = wanted not in (generated_units(host.tree), self.generated)
         if host.systemd and self.site.config_path == CONFIG and is_stale:
             self.generated = wanted

@@ -98,8 +98,8 @@ class Plugin:
 
     def _update(self, message: Message) -> bytes:
         container = nri.read_container(message.message(2), nri.read_pod(message.message(1)))
-        pods.check_resize(self.state.site, container, nri.read_amounts(message.message(3)))
-        return b""
+        amounts = nri.read_amounts(message.message(3))
+        return pods.resize(self.state.opened, self.state.site, container, amounts)
 
     def _started(self, pod: Message, container: Message) -> bytes:
         self._catch_up_later([nri.read_container(container, nri.read_pod(pod))])

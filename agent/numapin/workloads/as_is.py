@@ -18,6 +18,7 @@ def pids_of(host: Host, held: Claim | Target) -> list[int]:
 class AsItIs(AdoptedCgroup):
     name = "as-is"
     ownership = Ownership(cpuset=False, memory_nodes=False, limits=False, devices=False)
+    fixed_because = "its pin was made by hand, and is only recorded"
 
     def departure(self, host: Host, claim: Claim) -> str:
         threads = procfs.threads_of(pids_of(host, claim), host.tree)

@@ -12,6 +12,7 @@ class PodContainer(Kind):
     name = "pod"
     ownership = Ownership(limits=False, pod_quota=True)
     kept_by_folder = True
+    fixed_because = "it belongs to a pod, which only Kubernetes changes"
 
 
 def of_pod(pod_cgroup: str) -> Target:

@@ -16,6 +16,7 @@ class VirtualMachine(Kind):
     # libvirt binds its memory and its devices, and QEMU takes its pages as it starts.
     ownership = Ownership(memory_nodes=False, devices=False, pages_while_idle=True)
     has_vcpus = starts_in_its_grant = True
+    fixed_because = "it is a VM, whose pins and memory libvirt holds"
     announced_in = f"/{domains.STATUS}"
 
     def find_running(self, host: Host, claim: Claim) -> str | None:

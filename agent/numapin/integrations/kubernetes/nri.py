@@ -145,3 +145,9 @@ def adjustment(
         field(5, create_runtime),
         field(6, field(2, cpu)),
     )
+
+
+def update(container_id: str, cpus: IdSet, mems: IdSet, without_quota: bool) -> bytes:
+    """The answer to UpdateContainer."""
+    cpu = field(2, field(2, field(1, -1)) * without_quota, field(6, str(cpus)), field(7, str(mems)))
+    return field(1, field(1, container_id), field(2, field(1, cpu)))
