@@ -26,6 +26,7 @@ from numapin.model.request import OPTIONS
 from numapin.reports.placements_json import claim as claim_view
 from numapin.service import metrics
 from numapin.service.routes import ROUTES
+from tests.sim.server import Server
 
 FROZEN = Path(__file__).parent / "frozen"
 V1 = FROZEN / "v1"
@@ -61,12 +62,31 @@ def stored_claims(tmp_path):
         return ledger.claims(), texts
 
 
+def parameters(name, function):
+    for number, one in enumerate(inspect.signature(function).parameters.values()):
+        default = "" if one.default is one.empty else f"={one.default!r}"
+        yield f"python {name} {'keyword' if one.kind is one.KEYWORD_ONLY else number} {one.name}{default}"
+
+
+def changes_keys():
+    with Server() as server:
+        server.place("w", "--cpus 2 --memory 64Mi")
+        server.place("fixed", "--cpus 1 --movable false")
+        for line in ("update w --cpus 3", "drain 0", "move w --to 1", "events", "status"):
+            view = server.command(f"{line} --json").json
+            view.pop("workloads", None)  # each is a claim
+            yield from key_paths(view, f"json {line.split()[0]}")
+
+
 def interface(cli, file, tmp_path):
     for name in numapin.__all__:
-        thing = getattr(numapin, name)
-        for number, one in enumerate(inspect.signature(thing).parameters.values()):
-            default = "" if one.default is one.empty else f"={one.default!r}"
-            yield f"python {name} {'keyword' if one.kind is one.KEYWORD_ONLY else number} {one.name}{default}"
+        if name == "Request":
+            yield from (f"python Request {key}" for key in numapin.Request.__annotations__)
+        else:
+            yield from parameters(name, getattr(numapin, name))
+    for name, method in vars(numapin.Agent).items():
+        yield from parameters(f"Agent.{name}", method) if name[0] != "_" else ()
+    yield from changes_keys()
     for command in COMMANDS:
         for action in parser_for(command)._actions:
             for flag in action.option_strings or [action.dest]:
@@ -99,7 +119,7 @@ def interface(cli, file, tmp_path):
     for command in (
         *(
             (name, "--from", snapshot)
-            for name in ("topology", "allocatable", "audit", "doctor", "export", "status")
+            for name in ("topology", "allocatable", "audit", "doctor", "export", "status", "top")
         ),
         ("config", "check --from", snapshot),
         ("plan", "--from", snapshot, *requests),

@@ -46,6 +46,7 @@ IMAGES = {
         libvirt-daemon-driver-qemu libvirt-daemon-log libvirt-clients libxml2-utils
         libbpf-tools redis-server nginx-light wrk""".split(),
     ),
+    "tools": Image("trixie", [*COMMON, "ansible-core", "tmux"]),
     "bookworm": Image("bookworm", COMMON),
     "backports": Image("trixie", COMMON, "trixie-backports"),
     "realtime": Image("trixie", flavoured("rt-amd64")),

@@ -65,6 +65,7 @@ SHAPES = {
     for shape in (
         Shape("two-node", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1)),
         Shape("lived-in", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1, 0), lived_in=True),
+        Shape("tools", "tools", 2, 4, 2, 2048, nic_nodes=(0, 1)),
         Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
         Shape("eight-node", "trixie", 8, 2, 1, 768),
         Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),

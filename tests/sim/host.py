@@ -180,8 +180,14 @@ class SimulatedHost:
 
     def migrate_pages(self, pid, away, to):
         self.step(f"migrate {pid}", can_fail=False)
-        if (process := self.processes.get(pid)) and process.node in away:
+        if not (process := self.processes.get(pid)):
+            return
+        if process.node in away:
             process.node = to.first
+        for node in (one for one in list(process.hugepages) if one in away):
+            process.hugepages[to.first] = process.hugepages.get(
+                to.first, 0
+            ) + process.hugepages.pop(node)
 
     def run(self, *command):
         if command[0] == "podman":

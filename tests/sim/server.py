@@ -137,6 +137,11 @@ class Server:
         own = f"/{own_slice('unit', f'{name}.service')}"
         self.host.systemd.load(f"{name}.service", "/system.slice" if self.host.modern else own)
 
+    def declare_template(self, name, request, instances):
+        Path(self.site.workloads_dir, f"{name}.toml").write_text(f'unit = "{name}@"\n{request}')
+        for instance in instances:
+            self.host.systemd.load(f"{name}@{instance}.service", "/system.slice")
+
     def undeclare(self, name):
         os.unlink(f"{self.site.workloads_dir}/{name}.toml")
 

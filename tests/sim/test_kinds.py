@@ -6,8 +6,10 @@ import shutil
 import pytest
 
 from numapin.integrations.kubernetes.nri import Amounts
+from numapin.integrations.kubernetes.protobuf import Message
 from numapin.lifecycle import pods
 from numapin.model.errors import Refused
+from numapin.model.idset import IdSet
 from tests.sim.server import PF, Server
 
 GUEST = "--cpus 2 --memory 64Mi --spec hw:cpu_policy=dedicated,hw:mem_page_size=2MB"
@@ -136,13 +138,32 @@ def test_a_pods_quota_is_lifted_until_its_last_exclusive_container_ends(server):
     assert [claim.state for claim in server.claims().values()] == ["idle", "idle"]
 
 
-def test_a_pods_init_container_makes_way_and_a_resize_is_refused(server):
+def test_a_pods_init_container_makes_way(server):
     pod = server.pod("p", 7, near=PF)
     server.host.kill(server.pod_container(pod, "init", 7)[0])
-    process, container = server.pod_container(pod, "main", 7)
+    process, _ = server.pod_container(pod, "main", 7)
     assert len(process.mask) == 7 and list(server.claims()) == ["default_p_main"]
-    with pytest.raises(Refused, match="cannot be resized"):
-        pods.check_resize(server.site, container, Amounts(3000, 0, {}, False))
+
+
+def test_a_pods_resize_in_place_keeps_its_cpus_and_tells_the_runtime(server):
+    process, container = server.pod_container(server.pod("p", 2), "c", 2)
+    first = process.mask
+
+    def resize(millicpus, memory=0):
+        answer = pods.resize(
+            server.session, server.site, container, Amounts(millicpus, memory, {}, False)
+        )
+        return Message(answer).message(1).message(2).message(1).message(2)
+
+    cpu = resize(4000)
+    assert first <= process.mask == IdSet.parse(cpu.text(6)) and len(process.mask) == 4
+    assert cpu.message(2).integer(1) == -1
+    for too_much_or_little in ((99_000, 0), (4000, 1 << 20)):
+        with pytest.raises(Refused):
+            resize(*too_much_or_little)
+    assert len(process.mask) == 4
+    assert not resize(500).message(2).integer(1) and len(process.mask) > 8
+    assert "belongs to a pod" in server.numapin("update default_p_c --cpus 2", status=1)["error"]
 
 
 def test_a_pods_container_that_started_unseen_is_caught_up_with(server):

@@ -1,4 +1,4 @@
-"""Hypothesis makes up a host's history: claims, releases, crashes, hotplug and drift."""
+"""Hypothesis makes up a host's history: claims, changes, releases, crashes, hotplug and drift."""
 
 import os
 import shutil
@@ -38,6 +38,19 @@ requests = st.builds(
             "--hugepages 2Mi=96Mi",
         ]
     ),
+)
+changes = st.sampled_from(
+    [
+        *(f"update NAME --cpus {cpus}" for cpus in (1, 2, 4, "500m")),
+        "update NAME --memory 256Mi",
+        "move NAME",
+        "drain 0",
+        "drain 1",
+        "drain 0 --undo",
+        "drain 1 --undo",
+        "rebalance",
+        "rebalance --cpus 6",
+    ]
 )
 traps = st.one_of(st.none(), st.none(), st.tuples(st.integers(1, 30), st.booleans()))
 picks = st.integers(0, 99)
@@ -131,6 +144,31 @@ class Histories(RuleBasedStateMachine):
     def release(self, number, trap):
         del self.running[name := pick(self.running, number)]
         self.attempt(trap, lambda: self.server.command(f"release {name}"))
+
+    @rule(line=changes, number=picks, trap=traps)
+    def change(self, line, number, trap):
+        """Each workload ends with the grant that it had, or with the one that the dry run gave."""
+        server = self.server
+        line = line.replace("NAME", pick(self.running or ["absent"], number))
+        planned = server.command(f"{line} --json --dry-run")
+        done = self.attempt(trap, lambda: server.command(f"{line} --json"))
+        was_disturbed = self.is_disturbed
+        if trap:
+            self.reconcile()
+        moves = planned.json.get("moves", [planned.json] * ("changed" in planned.json))
+        promised = {move["name"]: move["cpus"] for move in moves}
+        for name, had in self.running.items():
+            now = server.claims()[name].placement
+            if not was_disturbed:
+                assert str(now.cpus) == promised.get(name, str(had.cpus)), (planned, done)
+            if (
+                line.startswith("update")
+                and had.exclusive
+                and now.exclusive
+                and self.all_are_online
+            ):
+                assert had.cpus <= now.cpus or now.cpus <= had.cpus
+            self.running[name] = now
 
     @rule(cpu=st.sampled_from([2, 3, 8, 9, 12]))
     def hotplug(self, cpu):

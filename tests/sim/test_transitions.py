@@ -57,7 +57,11 @@ def test_a_release_puts_back_all_that_the_claim_changed(name):
     assert not left_behind(name)
 
 
-@pytest.mark.parametrize("effect", EFFECTS, ids=lambda effect: type(effect).__name__)
+# These two act only on a change of a grant, and test_changes.py holds them to that.
+RESTORING = [effect for effect in EFFECTS if type(effect).__name__ not in ("OwnPins", "Pages")]
+
+
+@pytest.mark.parametrize("effect", RESTORING, ids=lambda effect: type(effect).__name__)
 def test_an_effect_that_restores_nothing_is_noticed(effect, monkeypatch):
     """So a new effect needs a story that uses it, and a part in `Server.state`."""
     monkeypatch.setattr(effect, "restore", lambda *_: None)
@@ -109,7 +113,7 @@ def test_at_any_step_it_goes_on_or_goes_back(name, phase, crash):
 
 @pytest.mark.parametrize("crash", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_running_workload_has_its_old_grant_or_its_new_one(crash):
-    """No command resizes yet, but the transition that one will use is here."""
+    """With other devices too, as at the restart of a declared unit."""
     for step in count(1):
         with lived_in() as server:
             process, before = server.service("w"), server.state()

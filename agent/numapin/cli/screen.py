@@ -21,7 +21,8 @@ def _draw(screen: "curses.window", found: Glance, first: int) -> int:
     screen.erase()
     for y, line in enumerate([*above, *rows[first : first + room]][: height - 1]):
         style = curses.A_REVERSE if y in (0, len(above) - 1) else curses.A_NORMAL
-        screen.insstr(y, 0, harmless(line).encode("ascii", "replace")[:width].ljust(width), style)
+        text = harmless(line).encode("ascii", "replace").decode()
+        screen.insstr(y, 0, text[:width].ljust(width), style)
     screen.insstr(height - 1, 0, KEYS[:width], curses.A_DIM)
     screen.refresh()
     return first

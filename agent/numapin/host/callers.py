@@ -18,10 +18,11 @@ def user_named(uid: int) -> str:
 
 
 def caller(tree: Tree, pid: int | str = "self") -> str:
-    """The user who logged in, whatever sudo did since. With no login, the service or its user."""
+    """The user who logged in, whatever sudo did since. With no login, its user or root's service."""
     login = tree.read(f"proc/{pid}/loginuid") or NO_LOGIN
     if login != NO_LOGIN:
         return user_named(int(login))
     unit = owning_unit(cgroups.of_pid(pid, tree) or "/") or ""
     uid = re.search(r"Uid:\s*(\d+)", tree.read(f"proc/{pid}/status") or "")
-    return unit if unit.endswith(".service") else user_named(int(uid[1]) if uid else 0)
+    number = int(uid[1]) if uid else 0
+    return unit if unit.endswith(".service") and not number else user_named(number)

@@ -10,7 +10,7 @@ from numapin.lifecycle.view import View
 from numapin.model.claim import Claim, Target
 from numapin.model.errors import BadInput, Refused
 from numapin.model.idset import IdSet
-from numapin.model.placement import Placement, Stay
+from numapin.model.placement import Holding, Placement, Stay
 from numapin.model.quantity import MI
 from numapin.model.request import Request
 from numapin.model.results import Change, Changes, NotAdmitted
@@ -88,14 +88,12 @@ def move(view: View, name: str, to: int | None) -> Changes:
 
 def drain(view: View, node: int) -> Changes:
     _check_node(view, node)
-    before = view.drained
-    view.drained |= IdSet.of([node])
-    try:
-        moves = _Moves(view)
-        moves.mover.drain(node, moves.open)
-        return moves.changes()._replace(drain_changes=node not in before)
-    finally:
-        view.drained = before
+    moves, closed = _Moves(view), IdSet.of([node])
+    moves.admissions.close(Holding("the drain", ours=False, drained=closed))
+    moves.mover.drain(node, moves.open - closed)
+    return moves.changes()._replace(
+        drained=view.drained | closed, drain_changes=node not in view.drained
+    )
 
 
 def undrain(view: View, node: int) -> Changes:

@@ -19,6 +19,8 @@
  *   flood IP N      the same without pauses, printing the seconds taken
  *   receive         start a thread that reads port 9000
  *   pin CPU         narrow this thread's mask
+ *   pin-nth N       the same, to the Nth CPU (from 0) that it may use
+ *   unpin           widen it again
  *   threads N       start N sleeping threads; spinners N starts busy ones
  *   compute N       N million steps of arithmetic, printing the seconds taken
  *   spin, sleep     for ever
@@ -257,6 +259,18 @@ static void print_mask(void)
             printf("%d%s", cpu, --left ? "," : "\n");
 }
 
+static void pin_nth(int nth)
+{
+    cpu_set_t allowed, mask;
+
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    CPU_ZERO(&mask);
+    for (int cpu = 0, seen = 0; cpu < CPU_SETSIZE; cpu++)
+        if (nth < 0 || (CPU_ISSET(cpu, &allowed) && seen++ == nth))
+            CPU_SET(cpu, &mask);
+    must(!sched_setaffinity(0, sizeof mask, &mask), "pin");
+}
+
 int main(int argc, char **argv)
 {
     sigset_t go;
@@ -317,6 +331,8 @@ int main(int argc, char **argv)
             int cpu = NUMBER();
             CPU_SET(cpu, &mask);
             must(!sched_setaffinity(0, sizeof mask, &mask), "pin");
+        } else if (IS("pin-nth") || IS("unpin")) {
+            pin_nth(IS("unpin") ? -1 : NUMBER());
         } else if (IS("threads") || IS("spinners")) {
             start_threads(NUMBER(), IS("threads") ? sleep_for_ever : spin);
         } else if (IS("compute")) {
