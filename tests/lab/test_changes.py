@@ -168,3 +168,11 @@ with agent.claim("w", {{"cpus": 2, "near": ["{PF}"]}}):
 assert os.sched_getaffinity(0) == before and not agent.status()["workloads"]""",
     )
     assert host.run("python3 /run/test/program.py").out == "ok"
+
+
+@pytest.mark.slow
+@pytest.mark.shapes("two-node")
+@pytest.mark.parametrize("phase", ["update", "move"])
+def test_sigkill_leaves_the_old_grant_or_the_new_one(host, phase):
+    pid = host.spawn("v", "buffer 8 threads 1 ready sleep")
+    assert host.run(f"crash {phase} --pid {pid} --cpus 2 --memory 64Mi", timeout=900).json() >= 12

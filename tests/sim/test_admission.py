@@ -79,6 +79,9 @@ def follow(server, advice, request, requests):
             server.place("new", request)
             return requests[found[1]]
         return request
+    if advice.startswith("numapin rebalance"):
+        server.numapin(f"rebalance {request}")
+        return request
     if found := re.match(r"take (\w+) out of workloads.d", advice):
         server.undeclare(found[1])
         server.stop(found[1])

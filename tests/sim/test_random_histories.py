@@ -5,7 +5,7 @@ import shutil
 from contextlib import nullcontext, suppress
 from itertools import count
 
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -106,6 +106,8 @@ class Histories(RuleBasedStateMachine):
             assert placed.status == planned.status, (planned, placed)
             for key in ("cpus", "mems", "devices", "memory"):
                 assert placed.json[key] == planned.first[key]
+        if name not in self.running:  # a new cgroup is narrowed only by the daemon's next turn
+            self.is_disturbed |= any(claim.narrows for claim in server.claims().values())
 
     @precondition(lambda self: len(self.units) < 2)
     @rule(cpus=st.integers(1, 4))
@@ -243,12 +245,13 @@ class Histories(RuleBasedStateMachine):
 
 
 def test_no_history_grants_twice_leaks_or_takes_from_what_runs():
-    """SEED=n and HISTORIES=n choose others, or more."""
+    """SEED=n and HISTORIES=n choose others, or more. SHRINK=1 shortens a failure, in minutes."""
     limits = settings(
         max_examples=HISTORIES,
         stateful_step_count=30,
         deadline=None,
         database=None,
+        phases=[Phase.generate, *[Phase.shrink] * ("SHRINK" in os.environ)],
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(int(os.environ.get("SEED", 1)))(Histories), settings=limits)

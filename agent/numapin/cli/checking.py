@@ -5,8 +5,8 @@ import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import BinaryIO
 
 from numapin.cli import arguments, output
@@ -97,13 +97,23 @@ def _verify_once(args: Namespace, view: View, seconds: float, probes: Probes) ->
     return targets.verify(view, target, seconds, probes, _progress)
 
 
+@contextmanager
+def _signals_as_exits() -> Iterator[None]:
+    """So that DAMON and the probes are taken down."""
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def verify(args: Namespace) -> int:
     seconds = arguments.parsed("--for", args.window, parse_seconds)
     site, config = arguments.site(args), arguments.config_or_defaults(args)
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that DAMON and the probes are taken down
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
-    with closing(Probes(args.loader)) as probes:
+    with _signals_as_exits(), closing(Probes(args.loader)) as probes:
         while True:
             view = View(site, config)
             found = _verify_once(args, view, seconds, probes)

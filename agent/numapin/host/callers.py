@@ -18,7 +18,7 @@ def user_named(uid: int) -> str:
 
 
 def caller(tree: Tree, pid: int | str = "self") -> str:
-    """The user who logged in, whatever sudo did since. With no login, its user or root's service."""
+    """Whoever logged in, even after sudo. With no login, its user, or root's service."""
     login = tree.read(f"proc/{pid}/loginuid") or NO_LOGIN
     if login != NO_LOGIN:
         return user_named(int(login))

@@ -1,7 +1,8 @@
 #!/usr/bin/python3
-"""crash claim|release PLACE-ARGUMENTS: SIGKILLs numapin before each of its steps in turn.
+"""crash claim|release|update|move PLACE-ARGUMENTS: SIGKILLs numapin before each step in turn.
 
 After every kill, another claim must get nothing twice, and releasing both must put the host back.
+An update or a move is killed at every third step, and must end at one whole grant.
 Prints the number of steps. Forks instead of starting Python, which is slow here.
 """
 
@@ -18,6 +19,7 @@ import pyroute2  # noqa: F401
 
 from numapin.cli import commands, main
 from numapin.enforce.live import LiveHost
+from numapin.host.areas import data_by_node
 from numapin.host.tree import LIVE
 from numapin.integrations.systemd import manager
 from numapin.ledger import saved, store
@@ -28,6 +30,7 @@ FOLDERS = Site(LiveHost()).folders
 STEPS = (
     (LiveHost, "write"),
     (LiveHost, "set_attribute"),
+    (LiveHost, "migrate_pages"),
     (store.Ledger, "put"),
     (store.Ledger, "delete"),
     (os, "replace"),
@@ -99,13 +102,32 @@ def assert_nothing_twice():
     assert all(rival.isdisjoint(os.sched_getaffinity(int(pid))) for pid in PIDS)
 
 
+def assert_whole():
+    (claim,) = (one for one in read_claims(FOLDERS, LIVE) if one.name == "victim")
+    pid, cpus = int(sys.argv[3]), set(claim.placement.cpus)
+    masks = [os.sched_getaffinity(int(thread)) for thread in os.listdir(f"/proc/{pid}/task")]
+    assert claim.state == "active" and masks[:2] == [cpus, {sorted(cpus)[1]}], (claim, masks)
+    assert read(f"/sys/fs/cgroup{claim.cgroup}/cpuset.cpus.partition") == "root"
+    sizes = data_by_node([pid], LIVE, ["anonymous"])
+    assert set(+sizes) == set(claim.placement.mems), (claim, sizes)
+
+
+CHANGES = {"update": ("update", "victim", "--cpus", "4"), "move": ("move", "victim")}
 phase, place = sys.argv[1], ["place", "victim", *sys.argv[2:]]
 PIDS = [read(path) for path in glob.glob("/run/test/*") if read(path).isdigit()]
 sleeper = subprocess.Popen(["sleep", "3600"])
 commands.parser_for("place")
 before = host()
-for step in range(1, 200):
-    if phase == "claim":
+for step in range(1, 200, 3 if phase in CHANGES else 1):
+    if phase in CHANGES:
+        numapin(*place)
+        cpu = sorted(os.sched_getaffinity(int(sys.argv[3])))[1]
+        os.sched_setaffinity(thread := int(os.listdir(f"/proc/{sys.argv[3]}/task")[1]), {cpu})
+        killed = numapin(*CHANGES[phase], die_at=step)
+        numapin("release", "absent")
+        assert_whole()
+        os.sched_setaffinity(thread, range(64))
+    elif phase == "claim":
         killed = numapin(*place, die_at=step)
     else:
         numapin(*place)
