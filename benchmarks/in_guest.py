@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -116,6 +117,49 @@ def claims(most):
             for kind, taken in zip(kinds, zip(*turns, strict=True), strict=True):
                 found.setdefault(f"{kind} claim, {code}", []).append(median(taken))
     return found
+
+
+def update(rounds):
+    """Whole commands, in turns: a claim of two CPUs, and two more for it."""
+
+    def command(line):
+        return timed(lambda: subprocess.run(line.split(), check=True, capture_output=True))
+
+    pid, turns = sleeper().pid, []
+    for _ in range(rounds + 1):
+        turns.append(
+            (command(f"numapin place w --pid {pid} --cpus 2"), command("numapin update w --cpus 4"))
+        )
+        command("numapin release w")
+    return [median(column) for column in zip(*turns[1:], strict=True)]
+
+
+def top(refreshes):
+    """The CPU seconds of one refresh: ours on a terminal, and procps's with numastat's."""
+    pids, interval = [sleeper().pid for _ in range(6)], 2
+    for index, pid in enumerate(pids):
+        api("PUT", f"w{index}", {"request": {"cpus": 2}, "pid": pid})
+
+    def on_a_terminal(*command):
+        outer, inner = os.openpty()
+        os.set_blocking(outer, False)
+        variables = os.environ | {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
+        with subprocess.Popen(command, stdin=inner, stdout=inner, env=variables) as process:
+            used = []
+            for seconds in (5 * interval, refreshes * interval):
+                for _ in range(seconds):
+                    time.sleep(1)
+                    with suppress(BlockingIOError):
+                        os.read(outer, 1 << 20)
+                used.append(sum(psutil.Process(process.pid).cpu_times()[:2]))
+            process.kill()
+        return (used[1] - used[0]) / refreshes
+
+    ours = on_a_terminal("numapin", "top", "--interval", f"{interval}s")
+    procps, before = on_a_terminal("top", "-d", str(interval)), sum(os.times()[2:4])
+    for pid in pids * refreshes:
+        subprocess.run(["numastat", "-p", str(pid)], check=True, capture_output=True)
+    return ours, procps, (sum(os.times()[2:4]) - before) / refreshes
 
 
 def crowd(processes):

@@ -66,6 +66,20 @@ def claims(host, most=1000):
         row(f"{kind}, at {most}", measured, "3x", many <= 3 * few)
 
 
+def update(host, rounds=5):
+    claim, grown = measure(host, "update", rounds)
+    measured = f"{duration(grown)}; a claim {duration(claim)}; {grown / claim:.2f}x"
+    row("an update from 2 to 4 CPUs", measured, "1x", grown <= claim)
+
+
+def top(host, refreshes=15):
+    serve(host)
+    ours, procps, numastat = measure(host, "top", refreshes)
+    theirs = f"top {duration(procps)} and numastat {duration(numastat)}"
+    measured = f"{duration(ours)}; {theirs}; {ours / (procps + numastat):.2f}x"
+    row("CPU time of a refresh of top, 6 workloads", measured, "1x", ours < procps + numastat)
+
+
 def crowd(host, processes=2000):
     serve(host)
     empty, full = measure(host, "crowd", processes)
@@ -160,7 +174,7 @@ def threads(host, sampled=500):
 
 # Many claims go to the guest without systemd, which emulation does not slow down as much.
 PARTS = {
-    "two-node": (idle, drift, loading, window, threads, start, hook, nri, crowd),
+    "two-node": (idle, drift, loading, window, threads, start, hook, nri, crowd, update, top),
     "counting": (probe_costs,),
     "eight-node": (admission,),
     "ten-node": (claims, cycles),

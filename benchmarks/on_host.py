@@ -12,7 +12,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks import admissions
+from benchmarks import admissions, rebalancing
 from benchmarks.table import duration, row
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
@@ -172,5 +172,6 @@ if __name__ == "__main__":
             part(scratch)
     cycles()
     admissions.report()
+    rebalancing.report()
     scaling()
     against_baselines()

@@ -17,6 +17,7 @@ from numapin.inputs.declared import read_declared
 from numapin.inputs.fleet import read_hosts
 from numapin.inputs.host_state import state_view
 from numapin.ledger.codec import encode
+from numapin.ledger.drains import drained_nodes
 from numapin.ledger.folders import Folders
 from numapin.ledger.opening import writing
 from numapin.ledger.saved import Saved
@@ -167,3 +168,9 @@ def test_a_snapshot_and_an_export_of_version_1_open_whole(cli):
         (host,) = read_hosts([str(path)], Config())
         assert state_view(host) == state
     assert len(cli("audit --json --from", V1 / "snapshot.tar.gz").json["pinned"]) >= 3
+
+
+def test_a_history_and_a_drain_of_version_1_open_whole(cli):
+    (event,) = cli("events --json --state-dir", V1).json["events"]
+    assert event == json.loads((V1 / "events.jsonl").read_text()) | {"time": "2026-12-29T09:14:02Z"}
+    assert list(drained_nodes(str(V1))) == [1]
