@@ -28,7 +28,7 @@ def test_34_nodes_fit_80_columns_and_leave_room_for_workloads(machine):
 
 
 def test_loads_intruders_and_far_packets_come_from_two_looks(machine, monkeypatch):
-    machine.times(2, cores=4, threads=1, memory=8 << 30).nic("near", 0, 1).nic("far", 1, 2)
+    machine.times(2, cores=4, threads=1, memory=8 << 30).nic("near", 1, 0).nic("far", 2, 1)
     tree = Folder(str(machine.root))
     hardware = read_machine(tree)
     near, far = (hardware.find_device(name).pci_address for name in ("near", "far"))

@@ -30,7 +30,7 @@ def _share(share: float) -> str:
 
 def _rate(rate: float) -> str:
     for unit, size in (("M", 1e6), ("k", 1e3)):
-        if rate >= size:
+        if rate >= 0.9995 * size:
             return f"{rate / size:.3g}{unit}"
     return f"{rate:.0f}"
 

@@ -127,12 +127,10 @@ class Declaration:
 
     def adopt(self, unit: str) -> None:
         """A unit that ran before it was declared."""
-        if (
-            "@." not in unit
-            and not self.module.run_command(["systemctl", "is-active", "--", unit])[0]
-        ):
-            if not any(one["cgroup"] for one in self.workloads()):
-                self.numapin("place", self.name, "--unit", unit)
+        if "@." in unit or any(one["cgroup"] for one in self.workloads()):
+            return
+        if self.module.run_command(["systemctl", "is-active", "--", unit])[0] == 0:
+            self.numapin("place", self.name, "--unit", unit)
 
     def present(self) -> tuple[bool, str]:
         params = self.module.params
