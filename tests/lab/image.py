@@ -46,10 +46,10 @@ IMAGES = {
         libvirt-daemon-driver-qemu libvirt-daemon-log libvirt-clients libxml2-utils
         libbpf-tools redis-server nginx-light wrk""".split(),
     ),
-    "tools": Image("trixie", [*COMMON, "ansible-core", "tmux"]),
+    "tools": Image("trixie", [*COMMON, *"ansible-core tmux dpdk dpdk-dev tuned".split()]),
     "bookworm": Image("bookworm", COMMON),
     "backports": Image("trixie", COMMON, "trixie-backports"),
-    "realtime": Image("trixie", flavoured("rt-amd64")),
+    "realtime": Image("trixie", [*flavoured("rt-amd64"), "rtla"]),
     "linux5": Image("bookworm", COMMON, "bullseye"),
     "arm64": Image("trixie", flavoured("arm64"), architecture="arm64"),
     # A guest has no network, so what the deb says that it needs is there already. No more is.

@@ -60,12 +60,13 @@ class Shape:
         return " ".join(args).split()
 
 
+NO_TUNED = "systemd.mask=tuned.service"
 SHAPES = {
     shape.name: shape
     for shape in (
         Shape("two-node", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1)),
         Shape("lived-in", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1, 0), lived_in=True),
-        Shape("tools", "tools", 2, 4, 2, 2048, nic_nodes=(0, 1)),
+        Shape("tools", "tools", 2, 4, 2, 2048, (0, 1), NO_TUNED),
         Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
         Shape("eight-node", "trixie", 8, 2, 1, 768),
         Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),
