@@ -27,7 +27,8 @@ int on_switch(struct arguments *ctx)
         return 0;
 
     u64 leaving = ctx->at[1], entering = ctx->at[2], now = bpf_ktime_get_ns();
-    long long ran = now - cpu->task_since - cpu->interrupted;
+    u64 since = cpu->task_since;
+    long long ran = now - since - cpu->interrupted;
     cpu->task_since = now;
     cpu->interrupted = 0;
     cpu->running = FIELD(u32, entering, task_struct, pid) + 1;
@@ -35,10 +36,12 @@ int on_switch(struct arguments *ctx)
         return 0;
 
     struct key key = {.owner = current_owner(cpu)};
-    if (key.owner)
+    if (key.owner) {
         add(cpu, TASK, key, 1, ran);
-    else
+    } else {
         add_stranger(cpu, leaving, ran);
+        interrupted(TASK, 0, since, now);
+    }
     return 0;
 }
 
@@ -58,12 +61,9 @@ int on_irq_exit(struct arguments *ctx)
     if (!cpu || !cpu->irq_since)
         return 0;
 
-    struct key key = {.detail = ctx->at[0]};
-    u64 took = bpf_ktime_get_ns() - cpu->irq_since;
+    end_of_interrupt(cpu, IRQ, ctx->at[0], cpu->irq_since);
     cpu->irq_since = 0;
-    cpu->interrupted += took;
-    cpu->last_irq = key.detail + 1;
-    add(cpu, IRQ, key, 1, took);
+    cpu->last_irq = (u32)ctx->at[0] + 1;
     return 0;
 }
 
@@ -102,11 +102,13 @@ int on_softirq_exit(struct arguments *ctx)
         key.detail |= cpu->last_irq << 8;
         cpu->last_irq = 0;
     }
-    u64 in_irqs = cpu->interrupted - cpu->interrupted_before_softirq;
-    long long took = bpf_ktime_get_ns() - cpu->softirq_since - in_irqs;
+    u64 in_irqs = cpu->interrupted - cpu->interrupted_before_softirq, now = bpf_ktime_get_ns();
+    long long took = now - cpu->softirq_since - in_irqs;
     if (took > 0) {
         cpu->interrupted += took;
         add(cpu, SOFTIRQ, key, 1, took);
+        if (!runs_a_stranger(cpu))
+            interrupted(SOFTIRQ, softirq, cpu->softirq_since, now);
     }
     return 0;
 }

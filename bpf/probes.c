@@ -12,6 +12,8 @@
 
 #include "access.c"
 
+#include "noise.c"
+
 #include "intruders.c"
 
 #include "packets.c"

@@ -16,6 +16,7 @@ ffi.cdef("""
     int bpf_program__set_autoload(void *program, bool load);
     int bpf_program__fd(void *program);
     void *bpf_program__attach(void *program);
+    void *bpf_program__attach_raw_tracepoint(void *program, const char *name);
     int bpf_link__destroy(void *link);
 
     int bpf_map_lookup_elem(int map, const void *key, void *value);

@@ -97,10 +97,13 @@ def test_links_lead_somewhere():
 def test_the_worked_effect_applies_drifts_and_restores(server, monkeypatch):
     ((_, code),), module = examples("py"), {}
     exec(code, module)
-    effect, tree = module["Governor"](), server.host.tree
+    effect, tree = module["Energy"](), server.host.tree
     server.place("w", "--cpus 2")
     files, read = (
-        {f"sys/devices/system/cpu/cpu{n}/cpufreq/scaling_governor": "powersave" for n in (2, 3)},
+        {
+            f"sys/devices/system/cpu/cpu{n}/cpufreq/energy_performance_preference": "power"
+            for n in (2, 3)
+        },
         tree.read,
     )
     monkeypatch.setattr(tree, "read", lambda path: files.get(path) or read(path))
@@ -110,4 +113,4 @@ def test_the_worked_effect_applies_drifts_and_restores(server, monkeypatch):
         assert len(effect.drift(scene, claim)) == 2
         assert not effect.drift(scene, effect.apply(scene, claim))
         effect.restore(scene, claim, None)
-    assert list(files.values()) == ["powersave"] * 2
+    assert list(files.values()) == ["power"] * 2

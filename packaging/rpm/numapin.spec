@@ -53,6 +53,9 @@ fi
 if [ $1 -eq 0 ] && [ -d /run/numapin/claims ]; then
     numapin release --all || :
 fi
+if [ $1 -eq 0 ] && [ -e /var/lib/numapin/prepared.json ]; then
+    numapin prepare --undo || :
+fi
 
 %postun
 %systemd_postun_with_restart numapin.service

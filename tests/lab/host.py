@@ -68,6 +68,7 @@ echo "drivers:" $(readlink /sys/bus/pci/devices/*/driver) $(cat /sys/bus/pci/dev
 echo "addresses:" $(ip -o address | awk '{print $2, $4}')
 echo "up:" $(ip -o link show up | awk '{print $2}')
 echo "kernel threads:" $(for pid in $(pgrep '^(kswapd|kcompactd|khugepaged|kthreadd)'); do grep Cpus_allowed_list /proc/$pid/status; done)
+echo "latencies:" $(cat /sys/devices/system/cpu/cpu*/power/pm_qos_resume_latency_us)
 echo "init:" $(grep Cpus_allowed_list /proc/1/status)
 """
 
@@ -98,7 +99,7 @@ class Host(Guest):
         )
 
     def prepare(self):
-        if self.shape.nic_nodes:
+        if self.shape.nic_nodes and not self.shape.is_fresh:
             self.run(NETWORK)
         if self.shape.lived_in:
             self.import_image()

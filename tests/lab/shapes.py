@@ -16,6 +16,9 @@ class Shape:
     reaches_api_server: bool = False
     lived_in: bool = False  # it has the neighbours of neighbours.py, and a disk and a NIC for them
     counts_instructions: bool = False  # its clock then advances a nanosecond for each
+    is_fresh: bool = (
+        False  # no IOMMU is on and no VF is made, and it can restart with other arguments
+    )
 
     @property
     def is_arm(self):
@@ -67,6 +70,8 @@ SHAPES = {
         Shape("two-node", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1)),
         Shape("lived-in", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1, 0), lived_in=True),
         Shape("tools", "tools", 2, 4, 2, 2048, (0, 1), NO_TUNED),
+        Shape("fresh", "tools", 2, 4, 2, 3072, (0, 1), NO_TUNED, is_fresh=True),
+        Shape("fresh-three", "tools", 3, 4, 1, 3072, (0, 2), NO_TUNED, is_fresh=True),
         Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
         Shape("eight-node", "trixie", 8, 2, 1, 768),
         Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),

@@ -176,24 +176,31 @@ class Guest:
             )
             firmware = tools / "usr/share/qemu-efi-aarch64/QEMU_EFI.fd"
             return [*command, *board.split(), "-bios", firmware]
-        cpu = "-accel tcg,thread=single -cpu Nehalem"
+        cpu = "-accel tcg,thread=single -cpu Nehalem" + ",+pdpe1gb" * self.shape.is_fresh
         if self.shape.counts_instructions:
             cpu += " -icount shift=0,sleep=on"
         elif has_kvm():
             cpu = "-accel kvm -cpu host"
         return [*command, "-machine", "q35", *cpu.split()]
 
-    def _command(self):
+    def _command(self, arguments):
         disk, console = image.ensure(self.shape.suite), "ttyAMA0" if self.shape.is_arm else "ttyS0"
-        kernel = (
-            f"root=/dev/vda rw console={console} panic=-1 mitigations=off intel_iommu=on iommu=pt"
-        )
-        kernel += " tsc=reliable nowatchdog quiet cryptomgr.notests " + self.shape.kernel_arguments
+        kernel = f"root=/dev/vda rw console={console} panic=-1 mitigations=off tsc=reliable"
+        kernel += " nowatchdog quiet cryptomgr.notests "
+        kernel += self.shape.kernel_arguments if arguments is None else arguments
+        drive = f"{disk}/root.img,snapshot=on"
+        if self.shape.is_fresh:  # its disk must outlast QEMU
+            drive = f"{self.folder}/root.img,cache=unsafe"
+            if arguments is None:
+                copy = ["cp", "--sparse=always", disk / "root.img", self.folder / "root.img"]
+                subprocess.run(copy, check=True)
+        else:
+            kernel += " intel_iommu=on iommu=pt"
         return [
             *("timeout", LIFETIME, "nice", *self._machine(disk), "-nodefaults", "-display", "none"),
             *self.shape.hardware(),
             *(self._bridge() if self.shape.reaches_api_server else ()),
-            *("-drive", f"file={disk}/root.img,format=raw,id=disk,if=none,snapshot=on"),
+            *("-drive", f"file={drive},format=raw,id=disk,if=none"),
             *("-device", "virtio-blk-pci,drive=disk,bus=pcie.0"),
             *("-fsdev", f"local,id=share,path={self.folder}/share,security_model=none"),
             *("-device", "virtio-9p-pci,fsdev=share,mount_tag=share,bus=pcie.0"),
@@ -215,14 +222,14 @@ class Guest:
             ),
         ]
 
-    def start(self):
+    def start(self, arguments=None):
         """Boots it unless it is up. Either way, the guest gets today's source."""
         (self.folder / "share").mkdir(parents=True, exist_ok=True)
         if not self.pid():
             for other in map(Guest, SHAPES.values()):
                 if not other.is_in_use():
                     other.stop()
-            command = self._command()
+            command = self._command(arguments)
             print(
                 f"lab: booting {self.shape.name} ({'KVM' if has_kvm() else 'emulated'})", flush=True
             )
@@ -256,6 +263,14 @@ class Guest:
         self.run("systemd-run --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot")
         self.wait_until_up(old_boot)
         self.run("mount -t 9p -o trans=virtio,msize=512000 share /lab")
+
+    def restart_with(self, arguments):
+        """As a boot loader would: the same disk, and these in place of the shape's own arguments."""
+        self.run("sync; systemd-run --on-active=1 --timer-property=AccuracySec=100ms poweroff")
+        while self.pid():
+            time.sleep(0.2)
+        self._connection, self._pending = None, b""
+        self.start(arguments)
 
     def stop(self):
         if pid := self.pid():

@@ -1,10 +1,15 @@
 """CPUs, memory nodes and hugepage pools, shaped like the lab's two-node guest."""
 
+import errno
+
 from numapin.model.idset import IdSet
+from tests.sim.files import refuse
 from tests.sim.processes import HUGEPAGE
 
 CPUS_PER_NODE, NODE_BYTES = 8, 2 << 30
 MOST_HUGEPAGES = 512  # a node gives no more, however many are asked for
+LATENCY, GOVERNOR = "pm_qos_resume_latency_us", "scaling_governor"
+CPU_FILES = {LATENCY: "0", GOVERNOR: "powersave"}
 
 
 class Hardware:
@@ -12,6 +17,10 @@ class Hardware:
         self._processes = processes
         self.nodes = IdSet.parse("0-1")
         self.cpus = self.online = IdSet.of(range(2 * CPUS_PER_NODE))
+        self.cpu_files = {
+            (cpu, file): value for cpu in self.cpus for file, value in CPU_FILES.items()
+        }
+        self.nohz_full = ""
         self.pools = dict.fromkeys(self.nodes, 0)
 
     def cpus_of(self, node):
@@ -27,19 +36,34 @@ class Hardware:
     def resize_pool(self, node, count):
         self.pools[node] = min(count, MOST_HUGEPAGES)
 
+    def write_cpu_file(self, cpu, file, text):
+        if file == LATENCY and not (text.isdecimal() or text == "n/a"):
+            refuse(errno.EINVAL)
+        for one in (cpu & ~1, cpu | 1) if file == GOVERNOR else (cpu,):
+            self.cpu_files[one, file] = text
+
     def _cpu(self, cpu):
         siblings = IdSet.of([cpu & ~1, cpu | 1]) & self.online
         return {
+            "power": {LATENCY: self.cpu_files[cpu, LATENCY]},
+            "cpufreq": {  # one policy for each core
+                GOVERNOR: self.cpu_files[cpu, GOVERNOR],
+                "scaling_available_governors": "performance powersave",
+                "related_cpus": f"{cpu & ~1} {cpu | 1}",
+            },
             "topology": {
                 "thread_siblings_list": siblings,
                 "physical_package_id": cpu // CPUS_PER_NODE,
-            }
+            },
         }
 
     def cpu_folder(self):
-        return {"online": self.online, "present": self.cpus, "offline": self.cpus - self.online} | {
-            f"cpu{cpu}": lambda c=cpu: self._cpu(c) for cpu in self.cpus
-        }
+        return {
+            "online": self.online,
+            "present": self.cpus,
+            "offline": self.cpus - self.online,
+            "nohz_full": self.nohz_full,
+        } | {f"cpu{cpu}": lambda c=cpu: self._cpu(c) for cpu in self.cpus}
 
     def _node(self, node):
         total = self.hugepages(node)

@@ -11,6 +11,7 @@ from numapin.host.irqs import NET, WORKQUEUES
 from numapin.host.sysfs import CPUS, NODES, PCI
 from numapin.model.errors import HostCannot, WriteFailed
 from numapin.model.idset import IdSet
+from numapin.model.scheduling import Scheduling
 from tests.sim.cgroups import Cgroups
 from tests.sim.files import MemoryTree, refuse
 from tests.sim.hardware import Hardware
@@ -19,7 +20,13 @@ from tests.sim.nics import DRIVERS, Nics
 from tests.sim.processes import Process
 from tests.sim.systemd import Systemd
 
-KERNEL_THREADS = {"kthreadd": "0-15", "kswapd0": "0-7", "kswapd1": "8-15", "ksoftirqd/8": "8"}
+KERNEL_THREADS = {
+    "kthreadd": "0-15",
+    "kswapd0": "0-7",
+    "kswapd1": "8-15",
+    "ksoftirqd/8": "8",
+    "rcuc/8": "8",
+}
 IRQBALANCE = "run/irqbalance/irqbalance1.sock"
 
 
@@ -64,12 +71,19 @@ class SimulatedHost:
         tree.put("proc/irq", self.interrupts.folder)
         tree.put("proc/sys/kernel/random/boot_id", f"boot {next(self._boots)}")
         tree.put("etc/machine-id", "0123456789abcdef")
+        tree.put("proc/sys/kernel/osrelease", f"{self.linux}.0")
+        tree.put("proc/sys/kernel/numa_balancing", "1")
+        tree.put("proc/sys/kernel/sched_rt_runtime_us", "950000")
+        tree.put("proc/cmdline", "quiet")
+        tree.put("proc/mounts", "hugetlbfs /dev/hugepages hugetlbfs rw,pagesize=2M 0 0")
+        tree.put("dev/hugepages", {})
         self.spawn("/init.scope", pid=1)
         self.kernel_threads = {}
         for pid, (name, cpus) in enumerate(KERNEL_THREADS.items(), procfs.KTHREADD):
             self.kernel_threads[name] = thread = self.spawn("/", pid)
             thread.flags = procfs.KERNEL_THREAD | procfs.FIXED_MASK * ("/" in name)
             thread.name, thread.own_mask, thread.size = name, IdSet.parse(cpus), 0
+        self.kernel_threads["rcuc/8"].scheduling = Scheduling(1, 1)
         self.kernel_threads["kthreadd"].children = list(range(procfs.KTHREADD + 1, pid + 1))
 
     # What happens on a host without numapin.
@@ -148,6 +162,10 @@ class SimulatedHost:
                 self.network.write(*found.groups(), text)
             elif found := re.fullmatch(rf"{NET}/([^/]+)/queues/(.*)", path):
                 self.network.named(found[1]).interface.queues[found[2]] = IdSet.parse_hex(text)
+            elif found := re.fullmatch(rf"{CPUS}/cpu(\d+)/\w+/(\w+)", path):
+                self.hardware.write_cpu_file(int(found[1]), found[2], text)
+            elif path.startswith("proc/sys/") and self.tree.read(path):
+                self.tree.put(path, text)
             elif path == "sys/bus/pci/drivers_probe":
                 self.network.probe(text)
             else:
@@ -159,7 +177,10 @@ class SimulatedHost:
 
     def remove_folder(self, path):
         with self._writing(path, "its removal"):
-            self.cgroups.remove(path.removeprefix(cgroupfs.ROOT))
+            if path.startswith(cgroupfs.ROOT):
+                self.cgroups.remove(path.removeprefix(cgroupfs.ROOT))
+            else:
+                self.tree.remove(path) if self.tree.find(path) == {} else refuse(errno.ENOENT)
 
     def set_attribute(self, path, name, value):
         with self._writing(path, name):
@@ -177,6 +198,18 @@ class SimulatedHost:
             and not process.is_fixed
         ):
             process.own_mask = process.asked_for = cpus
+
+    def set_scheduling(self, thread, scheduling):
+        with self._writing(f"proc/{thread}", scheduling):
+            if process := self.processes.get(thread):
+                process.scheduling = scheduling
+
+    def put_file(self, path, text):
+        with self._writing(path, "its text"):
+            if text is not None:
+                self.tree.put(path, text.strip())
+            elif self.tree.read(path) is not None:
+                self.tree.remove(path)
 
     def migrate_pages(self, pid, away, to):
         self.step(f"migrate {pid}", can_fail=False)

@@ -28,7 +28,8 @@ def assert_in_force(server, claim):
         assert all(not process.allowed & taken for process in own), claim
     if claim.fenced_by != "none":
         others = (p for p in host.processes.values() if p not in own and not p.is_fixed)
-        assert not [p.pid for p in others if p.mask & cpus], claim
+        assert not [p.pid for p in others if p.mask & (cpus | placement.idle)], claim
+    assert not [process.pid for process in own if process.mask & placement.idle], claim
     for node, _, size in placement.hugepages:
         assert host.hardware.hugepages(node) * HUGEPAGE >= size
     for grant in placement.devices:

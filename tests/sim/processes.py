@@ -2,6 +2,7 @@
 
 from numapin.host import procfs
 from numapin.model.idset import EMPTY, IdSet
+from numapin.model.scheduling import Scheduling
 from tests.sim.files import Symlink
 
 HUGEPAGE = 2 << 20
@@ -16,6 +17,7 @@ class Process:
         self.parent, self.flags, self.children = 1, 0, []
         self.hugepages = {}  # by node
         self.open_files = []
+        self.scheduling = Scheduling()
         self.sysfs = {}  # as its own network namespace shows it
 
     @property
@@ -47,7 +49,8 @@ class Process:
         return "\n".join(lines)
 
     def folder(self):
-        stat = f"{self.pid} ({self.name}) S {self.parent} 0 0 0 0 {self.flags}" + " 0" * 34
+        stat = f"{self.pid} ({self.name}) S {self.parent} 0 0 0 0 {self.flags}" + " 0" * 30
+        stat += f" {self.scheduling.priority} {self.scheduling.policy} 0 0"
         return {
             "cgroup": f"0::{self.cgroup.path}",
             "status": lambda: f"Cpus_allowed_list:\t{self.mask}",

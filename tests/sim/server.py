@@ -258,7 +258,12 @@ class Server:
             ):
                 state[cgroup.path] = (*own, *cgroup.attributes)
         for pid, process in host.processes.items():
-            state[f"pid {pid}"] = process.cgroup.path, process.mask, process.mems
+            state[f"pid {pid}"] = (
+                process.cgroup.path,
+                process.mask,
+                process.mems,
+                process.scheduling,
+            )
             if process.size > 4 << 20:
                 state[f"pid {pid}"] += process.node, process.bound_to
         for unit in host.systemd.units.values() if host.systemd else ():
@@ -272,6 +277,8 @@ class Server:
         if host.irqbalance:
             state["irqbalance"] = host.irqbalance.cpus, sorted(host.irqbalance.irqs)
         state |= {address: repr(one) for address, one in host.network.functions.items() if one.pf}
+        state["CPU files"] = dict(host.hardware.cpu_files)
+        state["hugepage files"] = host.tree.names("dev/hugepages")
         state["queues"] = host.network.links_folder()
         state["environment files"] = sorted(path.name for path in self.run_dir.glob("env/*.env"))
         return state

@@ -1,6 +1,7 @@
 """A lived-in host, and one story for each way in which a workload is placed and ends."""
 
 from numapin.model.idset import IdSet
+from numapin.model.scheduling import Scheduling
 from tests.sim.server import FAR_PF, PF, Server
 
 CONFIG = f"""
@@ -60,6 +61,28 @@ def release(server):
 def a_process(server):
     pid = server.host.spawn().pid
     return lambda: server.command(f"place w --pid {pid} {EVERYTHING}"), release(server)
+
+
+@story("6.12", "6.1", "7.3", "6.12 without systemd")
+def a_tuned_process(server):
+    process = server.host.spawn()
+    process.scheduling = Scheduling(3, 0)
+    request = f"--cpus 2 --near {PF} --option idle-siblings --partition isolated"
+    request += " --wake-latency 0us --governor performance --scheduler fifo:50"
+    return lambda: server.command(f"place w --pid {process.pid} {request}"), release(server)
+
+
+@story("6.12", "6.1")
+def a_dpdk_process_that_is_killed(server):
+    process = server.host.spawn()
+    request = "--cpus 2 --shared-cpus --hugepages 2Mi=8Mi --secondary-processes"
+
+    def kill():
+        server.host.tree.put("dev/hugepages/wmap_0", "")
+        server.host.kill(process)
+        server.reconcile()
+
+    return lambda: server.command(f"place w --pid {process.pid} {request}"), kill
 
 
 @story("6.12")

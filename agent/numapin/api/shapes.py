@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from numapin.model.request import CpuPolicy, Policy, Rule, Strategy
+from numapin.model.request import CoreKind, CpuPolicy, Partition, Policy, Rule, Strategy
 
 Verdict = Literal["ok", "failed", "not measured"]
 
@@ -24,6 +24,13 @@ class Request(TypedDict, total=False):
     rule: Rule
     strategy: Strategy
     cpu_policy: CpuPolicy
+    core_kind: CoreKind
+    shared_cpus: bool
+    partition: Partition
+    wake_latency: str
+    governor: str
+    scheduler: str
+    secondary_processes: bool
     options: Sequence[str] | Mapping[str, bool]
     spec: Mapping[str, str]
 
@@ -40,6 +47,8 @@ class Placement(TypedDict):
     preferred: bool
     optimal: bool
     cpus: str
+    idle_cpus: str
+    shared_cpus: str
     mems: str
     memory: list[Memory]
     devices: list[str]

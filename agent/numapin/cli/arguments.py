@@ -22,6 +22,9 @@ SINGLE = (
     ("memory", "SIZE", "such as 4Gi"),
     ("count", "N", "so many workloads, NAME-0 onwards, all or none"),
     ("movable", "BOOL", "false keeps move, drain and rebalance away from it"),
+    ("wake-latency", "TIME", "the longest that its idle CPUs may take to wake, such as 10us"),
+    ("governor", "NAME", "its CPUs' frequency governor, such as performance"),
+    ("scheduler", "POLICY", "its threads' scheduling, such as fifo:50"),
     *((key, "WORD", " | ".join(choices)) for key, choices in CHOICES.items()),
     ("affinity", "GROUP", "for schedule: on a host that has this group, if any has"),
     ("anti-affinity", "GROUP", "for schedule: on a host that lacks this group"),
@@ -33,6 +36,10 @@ REPEATED = (
     ("near", "near", "WHAT", "align with an interface, a PCI address, a pool or workload:NAME"),
     ("option", "options", "NAME", "a kubelet policy option; NAME=false turns one off"),
     ("spec", "spec", "KEY=VALUE", "a Nova extra spec, such as hw:numa_nodes=2"),
+)
+SWITCHES = (
+    ("shared-cpus", "it may also use the shared CPUs of its nodes"),
+    ("secondary-processes", "DPDK's secondary processes can attach to it"),
 )
 # What people try first. They are taken only so that the refusal can give the portable form.
 UNPORTABLE = ("node", "nodes", "numa-node", "mems", "cpuset", "cpuset-cpus", "cpuset-mems")
@@ -61,6 +68,8 @@ def add_request(parser: ArgumentParser, named: bool = True) -> None:
         group.add_argument("--name", help="the workload's name")
     for key, value, text in SINGLE:
         group.add_argument(f"--{key}", metavar=value, help=text)
+    for key, text in SWITCHES:
+        group.add_argument(f"--{key}", nargs="?", const="true", metavar="BOOL", help=text)
     for flag, key, value, text in REPEATED:
         group.add_argument(f"--{flag}", dest=key, action="append", metavar=value, help=text)
     for flag in UNPORTABLE:
@@ -92,6 +101,7 @@ def request_flags(args: Namespace) -> Field:
     keys = (
         "name",
         *(key for key, _, _ in SINGLE),
+        *(key for key, _ in SWITCHES),
         *(key for _, key, _, _ in REPEATED),
         *UNPORTABLE,
     )

@@ -20,7 +20,7 @@ from numapin.model.errors import BadInput, HostCannot
 from numapin.model.hosts import HostState
 from numapin.model.names import parse_unit
 from numapin.model.placement import Holding
-from numapin.model.quantity import parse_seconds
+from numapin.model.quantity import parse_microseconds, parse_seconds
 from numapin.plan.inventory import with_overrides
 from numapin.reports import audit as audit_report
 from numapin.reports import verification
@@ -56,6 +56,9 @@ def verify_options(parser: ArgumentParser) -> None:
         help="how long to sample (10s); 0 for the static checks only",
     )
     parser.add_argument("--strict", action="store_true", help="fail on what was not measured, too")
+    parser.add_argument(
+        "--max-noise", metavar="TIME", help="fail on a longer interruption, such as 20us"
+    )
     parser.add_argument("--watch", action="store_true", help="report again and again")
     parser.add_argument("--html", metavar="FILE", help="also write the report as one page")
     parser.add_argument("--loader", choices=LOADERS, help="of the probes; libbpf where it can be")
@@ -113,6 +116,9 @@ def _signals_as_exits() -> Iterator[None]:
 def verify(args: Namespace) -> int:
     seconds = arguments.parsed("--for", args.window, parse_seconds)
     site, config = arguments.site(args), arguments.config_or_defaults(args)
+    if args.max_noise is not None:
+        most = arguments.parsed("--max-noise", args.max_noise, parse_microseconds)
+        config = config._replace(thresholds=config.thresholds._replace(max_noise_us=most))
     with _signals_as_exits(), closing(Probes(args.loader)) as probes:
         while True:
             view = View(site, config)
@@ -132,6 +138,9 @@ def verify(args: Namespace) -> int:
     is_named = args.name is not None or args.domain is not None or _has_target(args)
     must_be_ok = is_named and not any(one.suggestion for one in found.results)
     passed = found.verdict == "ok" or not (found.verdict == "failed" or must_be_ok)
+    if args.max_noise is not None:  # an acceptance test passes only by being run
+        exclusive = [one for one in found.results if one.subject.exclusive]
+        passed = passed and bool(exclusive) and all("noise" in one.named("ok") for one in exclusive)
     return 0 if passed and not (args.strict and unmeasured) else 1
 
 

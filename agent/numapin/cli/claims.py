@@ -1,19 +1,15 @@
-"""place, release, status and env."""
+"""place, release and status."""
 
-import shlex
 from argparse import ArgumentParser, Namespace
 
 from numapin.cli import arguments, output
-from numapin.enforce.environment import environment
-from numapin.integrations.dpdk.arguments import dpdk_arguments
-from numapin.integrations.oci.engines import engine_arguments, pid_of
+from numapin.integrations.oci.engines import pid_of
 from numapin.lifecycle import placing, preview, recording, releasing
 from numapin.lifecycle.session import Session, open_session
 from numapin.lifecycle.view import View
-from numapin.model.claim import Target, cpus_in_force, exclusive_cpus
+from numapin.model.claim import Target
 from numapin.model.errors import BadInput
 from numapin.model.names import parse_name, parse_unit
-from numapin.model.placement import Placement
 from numapin.model.request import Request
 from numapin.model.results import Placed
 from numapin.reports import placements_json, placements_text
@@ -130,47 +126,4 @@ def status(args: Namespace) -> int:
         found = preview.status_of_snapshot(*arguments.tree_and_config(args), args.name)
     text = placements_text.status if args.name is None else placements_text.status_of_one
     output.show(args.json, placements_json.status(found), text(found))
-    return 0
-
-
-def env_options(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="the workload's name")
-    parser.add_argument(
-        "--format",
-        default="shell",
-        choices=("shell", "dpdk", "podman", "docker", "libvirt"),
-        help="shell, if left out",
-    )
-    parser.add_argument("--merge", metavar="FILE", help="libvirt: a domain's XML to put it into")
-
-
-def _domain_xml(args: Namespace, view: View, placement: Placement) -> str:
-    from numapin.enforce.devices import setups_for
-    from numapin.inputs.documents import read_text
-    from numapin.integrations.libvirt import domain_xml
-
-    domain = domain_xml.parse_domain(args.merge, read_text(args.merge)) if args.merge else None
-    setups = setups_for(view.host.tree, placement, view.site.read_config())
-    return domain_xml.domain_xml(placement, view.machine, setups, domain)
-
-
-def env(args: Namespace) -> int:
-    view = View(arguments.site(args), arguments.config_or_defaults(args))
-    claims = view.claims()
-    granted = preview.named(claims, args.name)[0].placement
-    placement = granted.without(cpus_in_force(claims))
-    if args.format == "libvirt":
-        # A definition outlasts this moment, so it also avoids the CPUs of idle grants.
-        xml = _domain_xml(args, view, granted.without(exclusive_cpus(claims)))
-        output.show(args.json, {"xml": xml}, xml.expandtabs().split("\n"))
-    elif args.merge:
-        raise BadInput("--merge takes a domain's XML", "add --format libvirt")
-    elif args.format == "shell":
-        variables = environment(placement, view.machine)
-        lines = [f"export {key}={shlex.quote(value)}" for key, value in variables.items()]
-        output.show(args.json, {"environment": variables}, lines)
-    else:
-        is_dpdk = args.format == "dpdk"
-        words = dpdk_arguments(placement, view.machine) if is_dpdk else engine_arguments(placement)
-        output.show(args.json, {"arguments": words}, [shlex.join(words)])
     return 0

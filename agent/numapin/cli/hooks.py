@@ -9,11 +9,11 @@ from numapin.cli import arguments, output
 
 def _generate(args: Namespace) -> None:
     from numapin.inputs.declared import read_declared
-    from numapin.integrations.systemd.generator import generate
+    from numapin.integrations.systemd.generator import generate, units_of
     from numapin.lifecycle.site import program
 
     site = arguments.site(args)
-    units = [entry.unit for entry in read_declared(site.workloads_dir) if entry.unit]
+    units = units_of(read_declared(site.workloads_dir))
     hook = [*program(), "hook", "unit"]
     generate(site.host.tree, args.subject, units, hook, site.folders.run_dir)
 

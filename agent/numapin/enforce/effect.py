@@ -29,6 +29,7 @@ class Ownership(NamedTuple):
     pod_quota: bool = False  # the quota of the cgroup that keeps its grant
     pages_while_idle: bool = False  # it takes its hugepages before we hear of its start
     namespace: bool = False  # its interfaces may be moved into a network namespace of its own
+    has_own_mounts: bool = False
 
 
 class Sight(Protocol):

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import groupby
 
+from numapin.enforce.cpu_power import CpuPower
 from numapin.enforce.cpuset import Cpuset
 from numapin.enforce.devices import Devices
+from numapin.enforce.dpdk_files import DpdkFiles
 from numapin.enforce.effect import Effect, HostWideEffect, Scene, Sight
 from numapin.enforce.environment import EnvironmentFile
 from numapin.enforce.fence import Fence
 from numapin.enforce.hugepages import HugepagePools
+from numapin.enforce.idle_siblings import IdleSiblings
 from numapin.enforce.interrupts import Interrupts
 from numapin.enforce.irqbalance import Irqbalance
 from numapin.enforce.kernel_threads import KernelThreads
@@ -18,6 +21,7 @@ from numapin.enforce.own_pins import OwnPins
 from numapin.enforce.pages import Pages
 from numapin.enforce.pod_quota import PodQuota
 from numapin.enforce.queues import Queues
+from numapin.enforce.scheduler import Scheduler
 from numapin.enforce.scope import Scope
 from numapin.enforce.shared_lists import SharedLists
 from numapin.enforce.thread_masks import pinning_kept
@@ -34,13 +38,17 @@ EFFECTS: tuple[Effect, ...] = (
     # can then leave the threads of a cgroup with the mask that its list last gave them.
     SharedLists(),
     Fence(),
+    IdleSiblings(),
     OwnPins(),
+    CpuPower(),
     PodQuota(),
     Devices(),
     Irqbalance(),
     Interrupts(),
     Queues(),
     KernelThreads(),
+    Scheduler(),
+    DpdkFiles(),
     EnvironmentFile(),
     Label(),
     Pages(),

@@ -1,6 +1,7 @@
 """The variables that tell a workload its grant, and the file from which a unit reads them."""
 
 from numapin.enforce.effect import Effect, Scene, Sight, claims_after
+from numapin.host.tree import Tree
 from numapin.integrations.dpdk.arguments import dpdk_arguments
 from numapin.integrations.systemd.generator import environment_file
 from numapin.ledger.files import read_file, remove_file, write_whole
@@ -9,19 +10,33 @@ from numapin.model.machine import Machine
 from numapin.model.placement import Placement
 
 
-def environment(placement: Placement, machine: Machine) -> dict[str, str]:
+def environment(
+    placement: Placement,
+    machine: Machine,
+    mounts: Tree | None = None,
+    secondary_processes: bool = False,
+) -> dict[str, str]:
     """`placement` must be as it runs: without the CPUs that others have to themselves."""
     present = [machine.by_address.get(grant.pci_address) for grant in placement.devices]
     return {
         "NUMAPIN_NAME": placement.name,
         "NUMAPIN_CPUS": str(placement.cpus),
+        "NUMAPIN_SHARED_CPUS": str(placement.shared),
+        "NUMAPIN_IDLE_CPUS": str(placement.idle),
         "NUMAPIN_NODES": str(machine.nodes_of(placement.cpus)),
         "NUMAPIN_MEMS": str(placement.mems),
         "NUMAPIN_VFS": ",".join(grant.pci_address for grant in placement.devices if grant.pf),
         "NUMAPIN_DEVICES": ",".join(grant.pci_address for grant in placement.devices),
         "NUMAPIN_NETDEVS": ",".join(n for device in present if device for n in device.netdevs),
-        "NUMAPIN_DPDK_ARGS": " ".join(dpdk_arguments(placement, machine)),
+        "NUMAPIN_DPDK_ARGS": " ".join(
+            dpdk_arguments(placement, machine, mounts, secondary_processes)
+        ),
     }
+
+
+def variables_of(sight: Sight, claim: Claim, placement: Placement) -> dict[str, str]:
+    mounts = None if sight.ownership(claim).has_own_mounts else sight.host.tree
+    return environment(placement, sight.machine, mounts, claim.request.secondary_processes)
 
 
 def as_it_runs(scene: Scene, claim: Claim) -> Placement:
@@ -37,7 +52,7 @@ class EnvironmentFile(Effect):
         return bool(claim.cgroup and claim.request.unit)
 
     def apply(self, scene: Scene, claim: Claim) -> Claim:
-        variables = environment(as_it_runs(scene, claim), scene.machine)
+        variables = variables_of(scene, claim, as_it_runs(scene, claim))
         write_whole(_path(scene, claim), environment_file(variables))
         return claim
 

@@ -10,7 +10,7 @@ from numapin.enforce.effect import Effect, Scene, Sight, claims_after, is_its_cg
 from numapin.host import cgroups, procfs
 from numapin.host.tree import Tree
 from numapin.model.claim import Claim
-from numapin.model.errors import WriteFailed
+from numapin.model.errors import HostCannot, WriteFailed
 
 PARTITION, EXCLUSIVE = "cpuset.cpus.partition", "cpuset.cpus.exclusive"
 RETURN_SECONDS = 3
@@ -27,7 +27,7 @@ def in_root_cgroup(tree: Tree) -> list[int]:
 
 def _obstacle(scene: Scene, claim: Claim) -> str | None:
     if claim.placement.borrowed:
-        return "a VM that also uses shared CPUs cannot be a partition"
+        return "a workload that also uses shared CPUs cannot be a partition"
     if cgroups.ancestors(claim.cgroup or "") and not cgroups.has_remote_partitions(scene.host.tree):
         return (
             "this kernel has no remote partitions (Linux 6.8); "
@@ -36,7 +36,14 @@ def _obstacle(scene: Scene, claim: Claim) -> str | None:
     return None
 
 
+def _unless_demanded(claim: Claim, cause: str) -> None:
+    if wanted := claim.request.partition:
+        hint = "leave out partition, to get the strongest fence that there is"
+        raise HostCannot(f"{claim.name} cannot have its {wanted} partition: {cause}", hint)
+
+
 def _narrowing(scene: Scene, claim: Claim, cause: str) -> Claim:
+    _unless_demanded(claim, cause)
     claim = claim._replace(fence="none", narrows=True)
     claim = claim.warned(f"the other cgroups are narrowed, in place of a partition: {cause}")
     if in_root_cgroup(scene.host.tree):
@@ -78,19 +85,19 @@ def _ask(scene: Scene, claim: Claim) -> str:
     return _partition_drift(scene, claim)
 
 
-def _make_way(scene: Scene, claim: Claim) -> bool:
+def make_way(scene: Scene, claim: Claim, cgroup: str) -> bool:
     """Returns whether there was anything to change.
 
     A sibling's list of every CPU, as a kubelet gives its pods, overlaps a partition. And Linux 6.8
     to 6.10 cut a remote one's CPUs down to each ancestor's list, even to an empty one.
     """
-    tree, cgroup = scene.host.tree, claim.cgroup or ""
+    tree = scene.host.tree
     listing = (
         one for one in cgroups.beside(cgroup, tree) if cgroups.read(one, "cpuset.cpus", tree)
     )
     if not held_lists.take_over(scene, (*cgroups.ancestors(cgroup), *listing)):
         return False
-    cgroupfs.write(scene.host, cgroup, PARTITION, "member")
+    cgroupfs.write_if_there(scene.host, cgroup, PARTITION, "member")
     shared_lists.follow(scene, claims_after(scene, claim, claim))
     return True
 
@@ -106,7 +113,7 @@ class Fence(Effect):
         return claim.fenced_by != "none"
 
     def capture(self, scene: Scene, claim: Claim) -> Claim:
-        cpus, wanted = claim.placement.cpus, scene.config.partition
+        cpus, wanted = claim.placement.cpus, claim.request.partition or scene.config.partition
         if not (claim.placement.exclusive and scene.ownership(claim).cpuset):
             return claim
         if wanted == "none":
@@ -119,10 +126,11 @@ class Fence(Effect):
     def _partition(self, scene: Scene, claim: Claim) -> Claim:
         kernel_threads.remember(scene)
         refusal = _ask(scene, claim)
-        if refusal and _make_way(scene, claim):
+        if refusal and make_way(scene, claim, claim.cgroup or ""):
             refusal = _ask(scene, claim)
         if not refusal or claim.state == "active":  # a repair never settles for less
             return claim
+        _unless_demanded(claim, refusal)
         if claim.fence == "isolated" and not _ask(scene, weaker := claim._replace(fence="root")):
             return weaker.warned("this kernel has no isolated partitions, so it has a root one")
         self.restore(scene, claim, None)

@@ -9,8 +9,10 @@ from numapin.host.seam import Network, Units
 from numapin.host.tree import LIVE
 from numapin.host.waiting import wait_until
 from numapin.integrations.systemd.manager import Systemd
+from numapin.ledger.files import remove_file, write_whole
 from numapin.model.errors import WriteFailed
 from numapin.model.idset import IdSet
+from numapin.model.scheduling import Scheduling
 
 NODE_BITS = 1024
 
@@ -72,6 +74,17 @@ class LiveHost:
     def set_affinity(self, thread: int, cpus: IdSet) -> None:
         with suppress(OSError):
             os.sched_setaffinity(thread, cpus)
+
+    def set_scheduling(self, thread: int, scheduling: Scheduling) -> None:
+        with _writing(f"proc/{thread}'s scheduling", scheduling), suppress(ProcessLookupError):
+            os.sched_setscheduler(thread, scheduling.policy, os.sched_param(scheduling.priority))
+
+    def put_file(self, path: str, text: str | None) -> None:
+        with _writing(path, "its new text"):
+            if text is None:
+                remove_file(f"/{path}")
+            else:
+                write_whole(f"/{path}", text, durable=True, public=True)
 
     def migrate_pages(self, pid: int, away: IdSet, to: IdSet) -> None:
         import ctypes

@@ -58,6 +58,8 @@ def _carried(sight: Sight, old: Claim, new: Claim, before: PinsToSet) -> PinsToS
     after = successors(sight.machine, had.cpus, gets.cpus)
 
     def carry(cpus: IdSet) -> IdSet:
+        if cpus <= had.shared:
+            return gets.shared
         return EMPTY if cpus == had.cpus else IdSet.of(after[cpu] for cpu in cpus if cpu in after)
 
     pins = {

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from numapin.host.tree import LIVE, Tree
 from numapin.model.idset import IdSet
+from numapin.model.scheduling import Scheduling
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 KERNEL_THREAD = 0x00200000  # PF_KTHREAD
@@ -166,3 +167,15 @@ def private_bytes(found: Iterable[Mapping]) -> dict[int, int]:
 def started(thread: int, tree: Tree) -> int:
     """With its id, this tells a thread from any later one. -1 once it has ended."""
     return own.started if (own := stat(thread, tree)) and own.state != "Z" else -1
+
+
+def scheduling(thread: int, tree: Tree) -> Scheduling | None:
+    """None once it has ended."""
+    fields = (tree.read(f"proc/{thread}/task/{thread}/stat") or "").rpartition(")")[2].split()
+    return Scheduling(int(fields[38]), int(fields[37])) if len(fields) > 38 else None
+
+
+def kernel_version(tree: Tree) -> tuple[int, ...]:
+    """Empty where it is not known."""
+    found = re.match(r"(\d{1,3})\.(\d{1,3})", tree.read("proc/sys/kernel/osrelease") or "")
+    return tuple(map(int, found.groups())) if found else ()

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from numapin.host.tree import LiveTree
 from numapin.model.idset import IdSet
+from numapin.model.scheduling import Scheduling
 
 # The cgroup files that systemd owns in a unit's cgroup, and its property for each.
 UNIT_PROPERTIES = {
@@ -117,6 +118,12 @@ class Host(Protocol):
 
     def set_affinity(self, thread: int, cpus: IdSet) -> None:
         """Does nothing if the thread has ended, or none of the CPUs is left to it."""
+
+    def set_scheduling(self, thread: int, scheduling: Scheduling) -> None:
+        """Does nothing if the thread has ended. Raises WriteFailed if the kernel refuses."""
+
+    def put_file(self, path: str, text: str | None) -> None:
+        """One of the host's own configuration, whole and durably. None removes it."""
 
     def migrate_pages(self, pid: int, away: IdSet, to: IdSet) -> None: ...
 

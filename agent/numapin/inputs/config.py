@@ -24,6 +24,7 @@ from numapin.model.quantity import (
     exact_bytes,
     format_millicpus,
     parse_bytes,
+    parse_microseconds,
     parse_millicpus,
     parse_seconds,
 )
@@ -147,6 +148,7 @@ THRESHOLDS: Keys = {
         )
     },
     "migrations-per-second": ("migrations_per_second", Field.integer),
+    "max-noise": ("max_noise_us", lambda f: f.parsed(parse_microseconds)),
 }
 TOPOLOGY: Keys = {
     "policy": ("policy", lambda f: f.choice(POLICIES)),
@@ -276,6 +278,8 @@ def _written(key: str, value: Any) -> Any:
         return {exact_bytes(page): exact_bytes(size) for page, size in value.items()}
     if key in ("vendor", "device"):
         return f"{value:04x}"
+    if key == "max-noise":
+        return f"{value}us"
     if key in THRESHOLDS and key != "migrations-per-second":
         return f"{value * 100:g}%"
     for ending, write in (

@@ -12,14 +12,18 @@ from numapin.model.names import instance_name, is_template, parse_name, parse_un
 from numapin.model.quantity import (
     parse_bytes,
     parse_hugepage_bytes,
+    parse_microseconds,
     parse_millicpus,
     parse_page_size,
 )
 from numapin.model.request import (
     ACROSS_CORES,
+    CORE_KINDS,
     CPU_POLICIES,
     FULL_CORES,
+    IDLE_SIBLINGS,
     OPTIONS,
+    PARTITIONS,
     POLICIES,
     RULES,
     SCOPES,
@@ -27,6 +31,7 @@ from numapin.model.request import (
     WORKLOAD,
     Request,
 )
+from numapin.model.scheduling import parse_scheduling
 
 VERSION = 1
 ANNOTATION = "numapin.io/"
@@ -38,8 +43,11 @@ CHOICES: Mapping[str, tuple[str, ...]] = {
     "strategy": STRATEGIES,
     "scope": SCOPES,
     "cpu-policy": CPU_POLICIES,
+    "core-kind": CORE_KINDS,
+    "partition": PARTITIONS,
 }
-SETTINGS = (*CHOICES, "near", "options", "spec", "movable")
+FLAGS = ("movable", "shared-cpus", "secondary-processes")
+SETTINGS = (*CHOICES, *FLAGS, "near", "options", "spec", "wake-latency", "governor", "scheduler")
 NAMES = {
     "name": parse_name,
     "unit": parse_unit_or_template,
@@ -111,6 +119,28 @@ def _check_count(request: Request, field: Field) -> None:
     field._replace(value=str(request.copies - 1)).parsed(lambda n: instance_name(request.name, n))
 
 
+def parse_governor(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_-]{1,15}", text.lower()):
+        raise BadInput(f"{quoted(text)} is not a governor's name", "write it like performance")
+    return text.lower()
+
+
+def check_settings(request: Request, document: Field) -> None:
+    """Those that rule each other out."""
+    if request.shared_cpus and request.partition:
+        cause = "one cgroup cannot use both a partition's CPUs and shared ones"
+        raise document.error(f"partition cannot go with shared-cpus: {cause}", "leave out one")
+    if request.shared_cpus and parse_scheduling(request.scheduler or "other").is_real_time:
+        cause = "a real-time thread on a shared CPU would starve its neighbours"
+        hint = "have the program give its polling threads their priority itself"
+        raise document.error(f"scheduler cannot go with shared-cpus: {cause}", hint)
+    if request.is_guest and (
+        request.shared_cpus or request.core_kind or request.options.get(IDLE_SIBLINGS)
+    ):
+        hint = "use hw:cpu_policy=mixed or hw:cpu_thread_policy=isolate"
+        raise document.error("a guest takes no shared-cpus, core-kind or idle-siblings", hint)
+
+
 def read_settings(table: Mapping[str, Field]) -> dict[str, Any]:
     """The keys that say how to place, as fields of a Request."""
     found: dict[str, Any] = {
@@ -120,8 +150,13 @@ def read_settings(table: Mapping[str, Field]) -> dict[str, Any]:
     }
     if "near" in table:
         found["near"] = tuple(dict.fromkeys(map(_near, table["near"].words())))
-    if "movable" in table:
-        found["movable"] = table["movable"].flag()
+    found |= {key.replace("-", "_"): table[key].flag() for key in FLAGS if key in table}
+    if "wake-latency" in table:
+        found["wake_latency_us"] = table["wake-latency"].parsed(parse_microseconds)
+    if "governor" in table:
+        found["governor"] = table["governor"].parsed(parse_governor)
+    if "scheduler" in table:
+        found["scheduler"] = str(table["scheduler"].parsed(parse_scheduling))
     if "options" in table:
         found["options"] = read_options(table["options"])
     if "spec" in table:
@@ -163,6 +198,11 @@ def overlay(request: Request, document: Field) -> Request:
     request = request._replace(**changes)
     if request.copies:
         _check_count(request, table.get("count", document))
+    check_settings(request, document)
+    if request.millicpus % 1000 and request.tuning:
+        raise document.error(
+            f"{request.tuning[0]} needs exclusive CPUs", "ask for a whole number of CPUs"
+        )
     if request.name in request.near_workloads:
         raise table.get("near", document).error("it cannot be near itself", "name another workload")
     if request.is_guest and request.millicpus:  # without CPUs, flags may yet complete it

@@ -61,6 +61,8 @@ class _Reader:
             containers=tuple(self._placement(*one) for one in self._each(data, "containers", at)),
             cells=tuple(self._cell(*one) for one in self._each(data, "cells", at)),
             emulator=IdSet.parse(data.get("emulator", "")),
+            idle=IdSet.parse(data.get("idle", "")),
+            shared=IdSet.parse(data.get("shared", "")),
         )
 
     def claim(self, data: Data) -> Claim:

@@ -21,10 +21,10 @@ def remove_file(path: str) -> None:
 
 
 @contextmanager
-def drafted(path: str, text: str, durable: bool = False) -> Iterator[None]:
+def drafted(path: str, text: str, durable: bool = False, public: bool = False) -> Iterator[None]:
     """Writes first, and puts the file in place if the block succeeds.
 
-    A durable file outlasts a power cut, and only root may read it.
+    A durable file outlasts a power cut, and only root may read it unless it is public.
     """
     folder, name = os.path.split(path)
     draft = f"{folder}/.{name}.new"
@@ -34,7 +34,7 @@ def drafted(path: str, text: str, durable: bool = False) -> Iterator[None]:
                 os.makedirs(level, exist_ok=True)
                 os.chmod(level, 0o755)
         with open(draft, "w", encoding="utf-8") as file:
-            os.fchmod(file.fileno(), 0o600 if durable else 0o644)
+            os.fchmod(file.fileno(), 0o600 if durable and not public else 0o644)
             file.write(text)
             if durable:
                 file.flush()
@@ -52,8 +52,8 @@ def drafted(path: str, text: str, durable: bool = False) -> Iterator[None]:
     os.replace(draft, path)
 
 
-def write_whole(path: str, text: str, durable: bool = False) -> None:
-    with drafted(path, text, durable):
+def write_whole(path: str, text: str, durable: bool = False, public: bool = False) -> None:
+    with drafted(path, text, durable, public):
         pass
 
 

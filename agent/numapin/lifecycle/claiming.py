@@ -122,10 +122,15 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
         process=target.process,
         warnings=_other_units(session, request, target),
     )
-    if placement.exclusive and not placement.is_alone and not kind_of(claim).has_vcpus:
+    if (
+        placement.exclusive
+        and placement.cells
+        and placement.borrowed
+        and not kind_of(claim).has_vcpus
+    ):
         raise BadInput(
-            f"cannot place {claim.name}: only a VM can have dedicated and shared CPUs at once",
-            "leave out hw:cpu_policy=mixed and hw:emulator_threads_policy=share",
+            f"cannot place {claim.name}: only a VM can have dedicated and shared vCPUs",
+            "use shared-cpus in place of hw:cpu_policy=mixed or hw:emulator_threads_policy=share",
         )
     return claim
 

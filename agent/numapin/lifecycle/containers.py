@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from numapin.enforce.devices import move_into_namespace
-from numapin.enforce.environment import as_it_runs, environment
+from numapin.enforce.environment import as_it_runs, variables_of
 from numapin.inputs.documents import Field, Source, parse_json
 from numapin.integrations.oci import runtime_spec
 from numapin.lifecycle.claiming import set_aside, take_up
@@ -23,7 +23,7 @@ def _precreate(opened: Opener, document: Field, bundle: str) -> runtime_spec.Run
             if earlier and earlier.keep == bundle and earlier.state == "active":  # a restart
                 end(session, earlier, earlier.as_idle())
             held = set_aside(session, request, container.of_bundle(bundle))
-            variables = environment(as_it_runs(session, held), session.machine)
+            variables = variables_of(session, held, as_it_runs(session, held))
             hook = session.site.container_hook(held.name)
             return runtime_spec.granted(document.value, variables, hook)
     except NumapinError as error:

@@ -1,7 +1,7 @@
 """Lets a tool into a workload's grant."""
 
 from numapin.enforce import cgroupfs
-from numapin.enforce.environment import environment
+from numapin.enforce.environment import variables_of
 from numapin.host import abilities, cgroups
 from numapin.lifecycle.preview import named
 from numapin.lifecycle.view import View
@@ -23,4 +23,4 @@ def join(view: View, name: str, pid: int) -> dict[str, str]:
     ):
         raise Refused(f"{name} is not running", "start it first")
     cgroupfs.write(view.host, home, "cgroup.procs", pid)
-    return environment(claim.placement.without(cpus_in_force(claims)), view.machine)
+    return variables_of(view, claim, claim.placement.without(cpus_in_force(claims)))

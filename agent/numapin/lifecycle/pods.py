@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from numapin.enforce.environment import as_it_runs, environment
+from numapin.enforce.environment import as_it_runs, variables_of
 from numapin.host.tree import Tree
 from numapin.integrations.kubernetes import nri
 from numapin.integrations.kubernetes.device_plugins import allocated_devices
@@ -81,8 +81,10 @@ def create(opened: Opener, site: Site, container: Container, request: Request | 
         placement, machine = as_it_runs(session, held), session.machine
     given = [machine.by_address[a] for a in request.given if a in machine.by_address]
     grants = tuple(DeviceGrant.of(device, "") for device in given)
-    variables = environment(placement._replace(devices=grants), machine)
-    return nri.adjustment(placement.cpus, placement.mems, variables, site.container_hook(held.name))
+    variables = variables_of(session, held, placement._replace(devices=grants))
+    return nri.adjustment(
+        placement.cpus | placement.shared, placement.mems, variables, site.container_hook(held.name)
+    )
 
 
 def _copy_of(site: Site, container: Container) -> Claim | None:
@@ -140,4 +142,6 @@ def resize(opened: Opener, site: Site, container: Container, told: Amounts) -> b
         if not (placed := _resized(session, container, amounts)):
             return b""
         placement = as_it_runs(session, placed)
-    return nri.update(container.id, placement.cpus, placement.mems, placement.exclusive)
+    return nri.update(
+        container.id, placement.cpus | placement.shared, placement.mems, placement.exclusive
+    )

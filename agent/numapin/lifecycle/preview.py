@@ -25,7 +25,7 @@ from numapin.plan.planner import Planner
 from numapin.workloads import unit
 
 
-def _planner(tree: Tree, config: Config) -> Planner:
+def planner_with_vfs(tree: Tree, config: Config) -> Planner:
     """With the VFs that the first claim will make."""
     machine = read_machine(tree)
     counts = pci.vfs_to_create(tree, machine, config)
@@ -74,7 +74,7 @@ def _plan(
 
 def plan(view: View, requests: Sequence[Request]) -> Plan:
     """Each request goes on top of those before it."""
-    view.planner = _planner(view.host.tree, view.config)
+    view.planner = planner_with_vfs(view.host.tree, view.config)
     claims = view.claims()
     declared = list(view.declared_requests.values())
     targets = []
@@ -108,7 +108,7 @@ def admissions_of(
 
 
 def plan_on_snapshot(tree: Tree, config: Config, requests: Sequence[Request]) -> Plan:
-    planner = _planner(tree, config)
+    planner = planner_with_vfs(tree, config)
     return _plan(planner, requests, (), [planner.hugepages_of_others()], ())
 
 

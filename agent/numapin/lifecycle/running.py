@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from numapin.enforce.environment import as_it_runs, environment
+from numapin.enforce.environment import as_it_runs, variables_of
 from numapin.host.callers import caller
 from numapin.lifecycle.claiming import claim
 from numapin.lifecycle.session import Session
@@ -25,7 +25,7 @@ def start(session: Session, request: Request, launcher: int, child: int) -> Star
     target = in_place or process.of_child(child, launcher)
     placed = claim(session, request._replace(unit=None), target).claim
     placed = placed._replace(placement=as_it_runs(session, placed))
-    variables = environment(placed.placement, session.machine)
+    variables = variables_of(session, placed, placed.placement)
     return Started(placed, [f"{key}={value}" for key, value in variables.items()], bool(in_place))
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from numapin.enforce import effects
 from numapin.inputs.declared import Declared
+from numapin.integrations.systemd.generator import starts_with
 from numapin.lifecycle.claiming import Claimed, check_unplaced, claim, counted, grant
 from numapin.lifecycle.session import Session
 from numapin.lifecycle.transition import end, settle
@@ -40,6 +41,9 @@ def _end_earlier_run(session: Session, unit: str) -> None:
 
 def _start(session: Session, unit: str, entry: Declared) -> Claim:
     request, target = session.request_of(entry), _target(session, unit, entry)
+    if not starts_with(session.host.tree, unit, request.scheduler):
+        cause = f"the scheduler in {entry.path} has changed since systemd last reloaded"
+        raise Refused(f"cannot place {request.name}: {cause}", "run systemctl daemon-reload")
     earlier = _earlier_run(session, unit)
     if not earlier or (earlier.name, earlier.cgroup) != (request.name, target.cgroup):
         _end_earlier_run(session, unit)

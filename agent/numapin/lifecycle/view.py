@@ -15,7 +15,7 @@ from numapin.ledger.drains import drained_nodes
 from numapin.ledger.opening import read_claims
 from numapin.ledger.saved import Saved
 from numapin.lifecycle.site import Site
-from numapin.model.claim import Claim
+from numapin.model.claim import Claim, idle_cgroup
 from numapin.model.config import Config
 from numapin.model.errors import BadInput, HostCannot
 from numapin.model.idset import IdSet
@@ -87,6 +87,7 @@ class View:
     def pins(self) -> list[Pin]:
         tree, claims = self.host.tree, self.heavy_claims()
         ours = [claim.cgroup for claim in claims if claim.cgroup]
+        ours += (idle_cgroup(claim.name) for claim in claims if claim.placement.idle)
         alone = (as_is.pids_of(self.host, c) for c in claims if c.process and not c.cgroup)
         threads = [thread for pids in alone for thread in procfs.threads_of(pids, tree)]
         return read_pins(tree, self.machine, ours, threads, held_lists(tree, self.saved))

@@ -119,7 +119,7 @@ class Claim(NamedTuple):
 
 
 def exclusive_cpus(claims: Iterable[Claim]) -> IdSet:
-    return IdSet.union(claim.placement.cpus for claim in claims if claim.placement.exclusive)
+    return IdSet.union(claim.placement.held for claim in claims)
 
 
 def cpus_in_force(claims: Iterable[Claim]) -> IdSet:
@@ -131,3 +131,8 @@ def own_slice(kind: Literal["run", "unit"], name: str) -> str:
     """Top-level, so that even an old kernel can make it a partition. A dash would nest it."""
     stem = re.sub(r"[^A-Za-z0-9_.]", lambda found: f"\\x{ord(found[0]):02x}", name)
     return f"numapin_{kind}_{stem}.slice"
+
+
+def idle_cgroup(name: str) -> str:
+    """It holds the idle siblings of a workload's CPUs."""
+    return f"/numapin_idle_{name}"

@@ -80,7 +80,7 @@ class Identity(NamedTuple):
 
 
 class Thresholds(NamedTuple):
-    """Above these a check fails. All but the last are shares, from 0 to 1."""
+    """Above these a check fails. All but the last two are shares, from 0 to 1."""
 
     remote_memory: float = 0.05
     remote_allocations: float = 0.05
@@ -90,6 +90,7 @@ class Thresholds(NamedTuple):
     kernel_intrusion: float = 0.1
     busy_sibling: float = 0.5
     migrations_per_second: int = 256
+    max_noise_us: int | None = None
 
 
 class Config(NamedTuple):

@@ -127,6 +127,14 @@ class Machine(_Hardware):
     def cpus_of(self, nodes: IdSet) -> IdSet:
         return IdSet.union(node.cpus for node in self.nodes if node.id in nodes)
 
+    def whole_cores(self, cpus: IdSet) -> IdSet:
+        """These CPUs, with the other threads of their cores."""
+        return IdSet.union(core.cpus for core in self.cores if core.cpus.mask & cpus.mask)
+
+    @cached_property
+    def first_threads(self) -> IdSet:
+        return IdSet.of(core.cpus.first for core in self.cores)
+
     def nearest(self, node: int, among: IdSet) -> int:
         if node in among or not among:
             return node

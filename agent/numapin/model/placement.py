@@ -93,6 +93,13 @@ class Placement(NamedTuple):
     cells: tuple[Cell, ...] = ()
     emulator: IdSet = EMPTY  # with cells: where a VM's other threads may run
     why: str = ""  # it is on these nodes
+    idle: IdSet = EMPTY  # the other threads of its cores, which it holds and nobody uses
+    shared: IdSet = EMPTY  # those that it may use beside its exclusive `cpus`
+
+    @property
+    def held(self) -> IdSet:
+        """The CPUs that nobody else gets."""
+        return self.cpus | self.idle if self.exclusive else EMPTY
 
     @property
     def hugepages(self) -> tuple[MemoryGrant, ...]:
@@ -100,8 +107,11 @@ class Placement(NamedTuple):
 
     @property
     def borrowed(self) -> IdSet:
-        """Shared CPUs that a guest uses beside its own `cpus`."""
-        return IdSet.union((self.emulator, *(cell.shared for cell in self.cells))) - self.cpus
+        """Shared CPUs that it uses beside its own `cpus`."""
+        return (
+            IdSet.union((self.shared, self.emulator, *(cell.shared for cell in self.cells)))
+            - self.cpus
+        )
 
     @property
     def is_alone(self) -> bool:
@@ -124,6 +134,7 @@ class Placement(NamedTuple):
             containers=tuple(part.without(taken) for part in self.containers),
             cells=cells,
             emulator=self.emulator & usable,
+            shared=self.shared & usable,
         )
 
     def usable(self, taken: IdSet) -> IdSet:
@@ -137,10 +148,10 @@ class Placement(NamedTuple):
             shares += [self.emulator] if self.emulator - self.cpus else []
         return Holding(
             self.name,
-            self.cpus if self.exclusive else EMPTY,
+            self.held,
             tuple(device.pci_address for device in self.devices),
             self.memory,
-            tuple(shares),
+            (*shares, self.shared) if self.shared else tuple(shares),
         )
 
 

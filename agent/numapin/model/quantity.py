@@ -93,6 +93,23 @@ def parse_seconds(text: str) -> float:
     return number * scale / divisor
 
 
+def parse_microseconds(text: str) -> int:
+    number, divisor, unit = _split(re.sub("[\u00b5\u03bc]", "u", text), "20us or 1ms")
+    scales = {"us": 1, "usec": 1, "ms": 1000, "s": 1_000_000}
+    scale = scales.get(unit.lower(), None if unit or number else 1)
+    if scale is None or number * scale % divisor or number * scale // divisor > 1_000_000_000:
+        hint = "write it with its unit, like 20us or 1ms"
+        raise BadInput(f"{quoted(text)} is not a whole number of microseconds up to 1000s", hint)
+    return number * scale // divisor
+
+
+def format_duration(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e-3)):
+        if seconds >= 0.9995 * scale:
+            return f"{seconds / scale:.3g}{unit}" if seconds < 999 else f"{seconds:.0f}s"
+    return f"{seconds * 1e6:.3g}us"
+
+
 _UNITS = (("Ti", 1 << 40), ("Gi", GI), ("Mi", MI), ("Ki", KI))
 
 

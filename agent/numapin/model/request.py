@@ -13,6 +13,8 @@ Strategy = Literal["pack", "spread"]
 Scope = Literal["container", "pod"]
 CpuPolicy = Literal["static", "none"]
 Qos = Literal["Guaranteed", "Burstable", "BestEffort"]
+Partition = Literal["root", "isolated"]
+CoreKind = Literal["performance", "efficiency"]
 Role = Literal["app", "init", "sidecar"]
 
 POLICIES: tuple[Policy, ...] = ("none", "best-effort", "restricted", "single-numa-node")
@@ -20,6 +22,8 @@ RULES: tuple[Rule, ...] = ("nested", "kubelet")
 STRATEGIES: tuple[Strategy, ...] = ("pack", "spread")
 SCOPES: tuple[Scope, ...] = ("container", "pod")
 CPU_POLICIES: tuple[CpuPolicy, ...] = ("static", "none")
+PARTITIONS: tuple[Partition, ...] = ("root", "isolated")
+CORE_KINDS: tuple[CoreKind, ...] = ("performance", "efficiency")
 
 FULL_CORES = "full-pcpus-only"
 ACROSS_NODES = "distribute-cpus-across-numa"
@@ -28,7 +32,17 @@ BY_SOCKET = "align-by-socket"
 BY_L3 = "prefer-align-cpus-by-uncorecache"
 STRICT_RESERVATION = "strict-cpu-reservation"
 CLOSEST = "prefer-closest-numa-nodes"
-OPTIONS = (FULL_CORES, ACROSS_NODES, ACROSS_CORES, BY_SOCKET, BY_L3, STRICT_RESERVATION, CLOSEST)
+IDLE_SIBLINGS = "idle-siblings"
+OPTIONS = (
+    FULL_CORES,
+    ACROSS_NODES,
+    ACROSS_CORES,
+    BY_SOCKET,
+    BY_L3,
+    STRICT_RESERVATION,
+    CLOSEST,
+    IDLE_SIBLINGS,
+)
 
 PCI_POLICY = "hw:pci_numa_affinity_policy"
 WORKLOAD = "workload:"  # before a name in `near`
@@ -69,6 +83,24 @@ class Request(NamedTuple):
     movable: bool = True
     copies: int = 0  # the key `count`. With any, it stands for that many workloads
     set_name: str | None = None  # of the request that it is one of the copies of
+    shared_cpus: bool = False  # beside its exclusive ones
+    core_kind: CoreKind | None = None
+    partition: Partition | None = None
+    wake_latency_us: int | None = None
+    governor: str | None = None
+    scheduler: str | None = None  # as model/scheduling.py spells it
+    secondary_processes: bool = False  # of DPDK
+
+    @property
+    def tuning(self) -> list[str]:
+        """Its keys that only exclusive CPUs can honour."""
+        given = {
+            "partition": self.partition,
+            "wake-latency": self.wake_latency_us,
+            "governor": self.governor,
+            "scheduler": self.scheduler,
+        }
+        return [key for key, value in given.items() if value is not None]
 
     @property
     def is_guest(self) -> bool:

@@ -26,12 +26,12 @@ def conflicts(inventory: Inventory, placement: Placement, others: Sequence[Holdi
     if placement.exclusive:
         if gone := cpus - machine.cpus:
             found.append(f"{gone.named('CPU')}: offline")
-        if reserved := cpus & inventory.reserved:
+        if reserved := placement.held & inventory.reserved:
             found.append(f"{reserved.named('CPU')}: now reserved by the config")
         found += [
-            f"{(cpus & h.cpus).named('CPU')}: also used by {h.holder}"
+            f"{(placement.held & h.cpus).named('CPU')}: also used by {h.holder}"
             for h in others
-            if cpus & h.cpus
+            if placement.held & h.cpus
         ]
     elif not (cpus & machine.cpus) - supply.unshared:
         found.append(f"none of its shared {cpus.named('CPU')} is left")

@@ -139,6 +139,25 @@ def _anchors(machine: Machine, request: Request, found: Alignment) -> Iterator[D
         yield from sorted(devices, key=lambda device: machine.home_of(device) not in nodes)[:1]
 
 
+def _with_its_company(
+    supply: Supply, request: Request, terms: Terms, placement: Placement
+) -> Placement:
+    """The idle siblings of its exclusive CPUs, and the shared CPUs beside them."""
+    machine, cpus = supply.machine, placement.cpus
+    if terms.idles_siblings:
+        placement = placement._replace(idle=machine.whole_cores(cpus) - cpus)
+    if request.shared_cpus:
+        nodes = machine.nodes_of(cpus)
+        # The other threads of its own cores would slow the threads that it polls with.
+        shared = supply.shared_ceiling(terms, with_outside=True) & machine.cpus_of(
+            nodes
+        ) - machine.whole_cores(cpus)
+        if not shared - supply.unshared:
+            raise Unfit(f"shared-cpus: {nodes.named('node')} would have no shared CPU left for it")
+        placement = placement._replace(shared=shared)
+    return placement
+
+
 def grant(
     supply: Supply, request: Request, terms: Terms, pool: IdSet, found: Alignment, before: Holding
 ) -> Placement:
@@ -190,4 +209,8 @@ def grant(
         optimal=found.fit.optimal,
     )
     notes = (*surplus(counts, devices), *remarks(machine, placement, anchors))
+    if terms.exclusive:
+        placement = _with_its_company(supply, request, terms, placement)
+    elif request.tuning:
+        notes += (f"only exclusive CPUs get {', '.join(request.tuning)}, and it has none",)
     return with_quota(placement, request)._replace(notes=notes)

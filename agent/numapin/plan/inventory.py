@@ -94,6 +94,7 @@ class Inventory:
         self.reserved = self._reserved_cpus()
         self.shared = machine.cpus - machine.isolated
         self.grantable = machine.cpus_of(IdSet.of(self.node_ids)) - self.reserved
+        self.beside_reserved = machine.whole_cores(self.reserved) & self.grantable
         self.memory = self._memory()
         self._groups: dict[int, list[Device]] = {}
         for device in machine.devices:

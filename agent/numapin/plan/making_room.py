@@ -112,8 +112,10 @@ class RoomMaker:
     def _search_for(self, nodes: tuple[int, ...]) -> Evictions:
         """Several nodes count as one bin, which then takes nothing in."""
         request, (first, *rest) = self.goal.request, nodes
-        is_exclusive = terms_for(request, self.planner.config).exclusive
-        cpus = request.millicpus // 1000 if is_exclusive else 0
+        terms = terms_for(request, self.planner.config)
+        cpus = request.millicpus // 1000 if terms.exclusive else 0
+        if terms.idles_siblings:
+            cpus *= min(len(core.cpus) for core in self.machine.cores)
         need = self._vector(cpus, {0: request.memory_bytes, **request.hugepages})
 
         def merged(by_node: dict[int, Vector]) -> dict[int, Vector]:

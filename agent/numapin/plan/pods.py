@@ -142,6 +142,8 @@ def _container_scope(
         optimal=all(part.optimal for part in parts),
         notes=tuple(f"{part.name}: {note}" for part in parts for note in part.notes),
         containers=tuple(parts),
+        idle=IdSet.union(part.idle for part in parts),
+        shared=IdSet.union(part.shared for part in parts),
     )
     return with_quota(placement, _as_whole(inventory, pod))
 

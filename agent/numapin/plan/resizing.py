@@ -9,7 +9,7 @@ from numapin.model.request import ACROSS_CORES, FULL_CORES, Request
 from numapin.plan import refusal, suggest
 from numapin.plan.cpus import pick_cpus
 from numapin.plan.planner import Planner
-from numapin.plan.single import place_single
+from numapin.plan.single import place_single, shunned
 from numapin.plan.supply import Terms, supply_for, terms_for
 
 
@@ -39,20 +39,17 @@ class Resizer:
     def _pick(self, free: IdSet, count: int, terms: Terms) -> IdSet:
         return (count > 0 and pick_cpus(self.machine.cores, free, count, terms.options)) or EMPTY
 
-    def _cores_of(self, cpus: IdSet) -> IdSet:
-        return IdSet.union(core.cpus for core in self.machine.cores if core.cpus & cpus)
-
     def _around(self, kept: IdSet, free: IdSet, count: int, terms: Terms) -> IdSet:
         """`kept` and more of `free`, the other threads of its own cores first."""
         if ACROSS_CORES not in terms.options:
-            siblings = (self._cores_of(kept) & free) - kept
+            siblings = (self.machine.whole_cores(kept) & free) - kept
             kept |= IdSet.of(list(siblings)[: count - len(kept)])
         return kept | self._pick(free - kept, count - len(kept), terms)
 
     def _shrunk(self, own: IdSet, count: int, terms: Terms) -> Iterator[IdSet]:
         pinned = self.running.pinned & own
         if FULL_CORES in terms.options:
-            pinned = self._cores_of(pinned) & own
+            pinned = self.machine.whole_cores(pinned) & own
         if len(pinned) >= count:
             yield self._pick(pinned, count, terms)
         elif pinned:
@@ -64,6 +61,7 @@ class Resizer:
     def _grown(self, own: IdSet, free: IdSet, count: int, terms: Terms) -> Iterator[IdSet]:
         machine = self.machine
         at_home = (own | free) & machine.cpus_of(self.nodes)
+        yield self._around(own, at_home - shunned(self.planner.inventory, terms), count, terms)
         yield self._around(own, at_home, count, terms)
         yield at_home
         further = machine.nodes_of(free) - self.nodes if len(at_home) < count else EMPTY

@@ -60,15 +60,36 @@ def _starved(supply: Supply, cpus: IdSet) -> tuple[str, IdSet] | None:
     return min(starved, key=lambda pair: (len(pair[1]), pair[1].mask), default=None)
 
 
+def shunned(inventory: Inventory, terms: Terms) -> IdSet:
+    """A CPU that shares a core with the host's reservation is granted last."""
+    return inventory.beside_reserved if terms.exclusive and terms.rule != "kubelet" else EMPTY
+
+
 def place_single(
     inventory: Inventory, request: Request, holdings: Sequence[Holding], before: Holding = NOWHERE
 ) -> Placement | Miss:
     """`before` holds the CPUs and devices to take again, where that costs no alignment."""
     terms = terms_for(request, inventory.config)
+    last = shunned(inventory, terms) - before.cpus
+    if last and not request.is_guest and not any(last <= holding.cpus for holding in holdings):
+        apart = [*holdings, Holding("the host", last, sharable=True)]
+        found = _sparing_shares(inventory, request, terms, apart, before)
+        if isinstance(found, Placement) and found.preferred:
+            return found
+    return _sparing_shares(inventory, request, terms, holdings, before)
+
+
+def _sparing_shares(
+    inventory: Inventory,
+    request: Request,
+    terms: Terms,
+    holdings: Sequence[Holding],
+    before: Holding,
+) -> Placement | Miss:
     while True:
         supply = supply_for(inventory, request, holdings)
         outcome = _attempt(supply, request, terms, before)
-        taken = outcome.cpus if isinstance(outcome, Placement) and outcome.exclusive else EMPTY
+        taken = outcome.held if isinstance(outcome, Placement) else EMPTY
         if not (starved := _starved(supply, taken)):
             return outcome
         holder, left = starved

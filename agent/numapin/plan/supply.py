@@ -9,9 +9,12 @@ from numapin.model.machine import Device
 from numapin.model.placement import ORDINARY, Holding
 from numapin.model.quantity import format_bytes
 from numapin.model.request import (
+    FULL_CORES,
+    IDLE_SIBLINGS,
     PCI_POLICY,
     STRICT_RESERVATION,
     WORKLOAD,
+    CoreKind,
     Policy,
     Request,
     Rule,
@@ -32,11 +35,21 @@ class Terms(NamedTuple):
     exclusive: bool
     admit_unknown: bool
     floats: bool  # shared, with nothing to be near: it may use the whole shared pool
+    core_kind: CoreKind | None = None
+
+    @property
+    def idles_siblings(self) -> bool:
+        """It is then planned as if each core had only its first thread."""
+        return self.exclusive and IDLE_SIBLINGS in self.options
 
 
 def terms_for(request: Request, config: Config) -> Terms:
     policy = request.policy or config.policy
     options = {**config.options, **request.options}
+    if request.is_guest:
+        options[IDLE_SIBLINGS] = False
+    if options.get(IDLE_SIBLINGS):
+        options[FULL_CORES] = False
     exclusive = (
         (request.cpu_policy or config.cpu_policy) == "static"
         and request.qos == "Guaranteed"
@@ -52,6 +65,7 @@ def terms_for(request: Request, config: Config) -> Terms:
         exclusive=exclusive,
         admit_unknown=request.spec.get(PCI_POLICY) == "legacy" or policy in ("none", "best-effort"),
         floats=not (exclusive or confined),
+        core_kind=request.core_kind,
     )
 
 
@@ -147,17 +161,24 @@ class Supply:
         for amounts in self.memory.values():
             amounts[:] = (a * (n.id in nodes) for a, n in zip(amounts, machine.nodes, strict=True))
 
-    def shared_ceiling(self, terms: Terms) -> IdSet:
+    def shared_ceiling(self, terms: Terms, with_outside: bool = False) -> IdSet:
         """What a shared workload may use once every exclusive grant has ended."""
         others = (h.cpus for h in self.holdings if not h.ours and not h.sharable)
-        cpus = self.inventory.shared - IdSet.union(others) - self.outside
+        cpus = (
+            self.inventory.shared - IdSet.union(others) - (EMPTY if with_outside else self.outside)
+        )
         return cpus - self.inventory.reserved if STRICT_RESERVATION in terms.options else cpus
 
     def cpu_pools(self, terms: Terms) -> list[IdSet]:
         """Where a grant's CPUs come from. One grant never mixes boot-tuned CPUs with others."""
         if not terms.exclusive:
             return [self.shared_ceiling(terms)]
-        grantable, tuned = self.inventory.grantable, self.inventory.tuned
+        machine, grantable, tuned = self.machine, self.inventory.grantable, self.inventory.tuned
+        if terms.core_kind:
+            fast = IdSet.union(core.cpus for core in machine.cores if not core.kind)
+            grantable = grantable & fast if terms.core_kind == "performance" else grantable - fast
+        if terms.idles_siblings:
+            grantable = machine.first_threads - machine.whole_cores(machine.cpus - grantable)
         return [pool for pool in (grantable & tuned, grantable - tuned) if pool] or [grantable]
 
     def per_node(self, cpus: IdSet) -> list[int]:
@@ -252,10 +273,11 @@ class Supply:
 
 def supply_for(inventory: Inventory, request: Request, holdings: Sequence[Holding]) -> Supply:
     supply = Supply(inventory, holdings, request.within, request.among)
+    terms = terms_for(request, inventory.config)
+    if terms.idles_siblings:
+        supply.held_cpus |= inventory.machine.whole_cores(supply.held_cpus)
     supply.keep_to_own_pins(request)
-    supply.keep_off_drained(
-        floats=bool(supply.drained) and terms_for(request, inventory.config).floats
-    )
+    supply.keep_off_drained(terms.floats)
     return supply
 
 

@@ -28,7 +28,7 @@ class Loader(Protocol):
     hooks: dict[str, str]  # by function, as its HOOK() has it
     programs: dict[str, int]  # the descriptors of those that the kernel took
 
-    def attach(self, function: str) -> Callable[[], object] | None:
+    def attach(self, function: str, hook: str) -> Callable[[], object] | None:
         """Returns what detaches it, or None if the kernel has no such hook."""
 
     def keys(self, table: str, size: int) -> list[bytes]: ...

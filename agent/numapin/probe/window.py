@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from numapin.probe.counters import Counter
 
-OWNER_TABLES = ("cgroups", "processes", "sockets")
+OWNER_TABLES = ("cgroups", "processes", "sockets", "timed_cpus")
 ONLY_KEY = bytes(4)
 
 
@@ -38,12 +38,15 @@ class Window:
             for key, owner in self._job[table]
         )
 
-    def _attach(self, function: str, hook: str) -> None:
-        if function in self._loader.programs and (detach := self._loader.attach(function)):
+    def _attach(self, function: str, hooks: str) -> None:
+        kind, _, names = hooks.partition("/")
+        for name in names.split(","):
+            is_loaded = function in self._loader.programs
+            if not (is_loaded and (detach := self._loader.attach(function, f"{kind}/{name}"))):
+                self._missing[function] = f"this kernel takes no probe on {name}"
+                return
             self._detach.append(detach)
-            self._attached.append(function)
-        else:
-            self._missing[function] = f"this kernel takes no probe on {hook.partition('/')[2]}"
+        self._attached.append(function)
 
     def _count(self) -> None:
         for function, event in self._job["events"].items():
@@ -67,7 +70,11 @@ class Window:
 
     def _reset(self) -> None:
         self._empty("overflow", layout.OVERFLOW_KEY.size)
-        job, timed, self._began = self._job, set(self._job["timed_cpus"]), time.monotonic_ns()
+        self._empty("senders", layout.SENDER_KEY.size)
+        self._loader.put(
+            "noise", ONLY_KEY, bytes(len(self._job["possible_cpus"]) * layout.NOISE.size)
+        )
+        job, timed, self._began = self._job, dict(self._job["timed_cpus"]), time.monotonic_ns()
         states = (
             layout.CPU.pack(cpu, cpu in timed, job["page_bits"], 0, self._began, 0, 0)
             for cpu in job["possible_cpus"]
@@ -80,6 +87,28 @@ class Window:
             *what, kind, cpu = layout.OVERFLOW_KEY.unpack(key)
             total = layout.TOTAL.unpack(self._loader.get("overflow", key, layout.TOTAL.size))
             yield _row(kind, cpu, *what, *total)
+
+    def _noise(self) -> Iterator[list[object]]:
+        """With the interruption that the probes have not ended yet."""
+        cpus, timed = self._job["possible_cpus"], dict(self._job["timed_cpus"])
+        states = self._loader.get("noise", ONLY_KEY, len(cpus) * layout.NOISE.size)
+        for cpu, state in zip(cpus, layout.NOISE.iter_unpack(states), strict=True):
+            start, end, _, *main = state[:6]
+            longest, _, *worst = state[6:11]
+            histogram = list(state[11:])
+            if end:
+                histogram[min(((end - start) // 1000).bit_length(), len(histogram) - 1)] += 1
+            longest, (kind, detail, name) = max((longest, worst), (end - start, main))
+            if cpu in timed:
+                yield [cpu, longest, layout.KINDS[kind], detail, _text(name), histogram]
+
+    def _senders(self) -> Iterator[list[object]]:
+        for key in self._loader.keys("senders", layout.SENDER_KEY.size):
+            function, cpu, name = layout.SENDER_KEY.unpack(key)
+            (count,) = layout.SENDER_COUNT.unpack(
+                self._loader.get("senders", key, layout.SENDER_COUNT.size)
+            )
+            yield [cpu, _text(name), function, count]
 
     def read(self) -> dict[str, object]:
         loader, size = self._loader, layout.CPU_BYTES
@@ -97,12 +126,15 @@ class Window:
             for slot, entry in enumerate(entries):
                 if entry[3]:
                     rows.append(_row(slot // layout.SLOTS_PER_KIND, cpu, *entry))
+        noise, senders = list(self._noise()), list(self._senders())
         times = [counter.close() for counter in self._counters]
         watched = loader.keys("cgroups", layout.OWNER_KEY.size)
         return {
             "seconds": (ended - self._began) / 1e9,
             "rows": rows,
             "running": running,
+            "noise": noise,
+            "senders": senders,
             "dropped": dropped + len(self._overfull),
             "attached": self._attached,
             "missing": self._missing,
@@ -118,7 +150,10 @@ class Window:
             self._empty(table, layout.OWNER_KEY.size)
 
 
+def _text(name: bytes) -> str:
+    return name.partition(b"\0")[0].decode(errors="replace")
+
+
 def _row(kind: int, cpu: int, *entry: "Any") -> list[object]:
     id_, owner, detail, count, total, name = entry
-    text = name.partition(b"\0")[0].decode(errors="replace")
-    return [layout.KINDS[kind], owner, cpu, detail, id_, count, total, text]
+    return [layout.KINDS[kind], owner, cpu, detail, id_, count, total, _text(name)]

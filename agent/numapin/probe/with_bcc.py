@@ -19,7 +19,12 @@ from numapin.probe.loader import NOT_PERMITTED, SOURCES
 # All that bcc's prelude includes. with_bcc.h becomes the first, and the others are left empty.
 HEADERS = """linux/kconfig.h linux/compiler_types.h linux/types.h linux/bpf_common.h linux/version.h
     linux/log2.h uapi/linux/bpf.h uapi/linux/if_packet.h asm/page.h asm/types.h""".split()
-PROGRAM_TYPES = {"tp_btf": BPF.RAW_TRACEPOINT, "kprobe": BPF.KPROBE, "perf_event": BPF.PERF_EVENT}
+PROGRAM_TYPES = {
+    "tp_btf": BPF.RAW_TRACEPOINT,
+    "raw_tp": BPF.RAW_TRACEPOINT,
+    "kprobe": BPF.KPROBE,
+    "perf_event": BPF.PERF_EVENT,
+}
 HOOK = r'HOOK\("(.+)"\)\s*int (\w+)'
 # As bytes, since bcc would otherwise compile a printer for every member of every slot.
 MAP = r'struct \2_value { char bytes[sizeof(\4)]; }; BPF_TABLE("\1", \3, struct \2_value, \2, \5)'
@@ -68,8 +73,8 @@ class WithBcc:
         if not self.programs:
             raise NOT_PERMITTED
 
-    def attach(self, function: str) -> Callable[[], object] | None:
-        kind, _, name = self.hooks[function].partition("/")
+    def attach(self, function: str, hook: str) -> Callable[[], object] | None:
+        kind, _, name = hook.partition("/")
         how, where = ("kprobe", "event") if kind == "kprobe" else ("raw_tracepoint", "tp")
         try:
             getattr(self._bpf, f"attach_{how}")(**{where: name}, fn_name=function)

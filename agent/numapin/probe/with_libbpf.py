@@ -58,8 +58,12 @@ class WithLibbpf:
             self._lib.bpf_object__close(self._object)
         return loads
 
-    def attach(self, function: str) -> Callable[[], object] | None:
-        link = self._lib.bpf_program__attach(self._programs[function])
+    def attach(self, function: str, hook: str) -> Callable[[], object] | None:
+        (kind, _, name), program = hook.partition("/"), self._programs[function]
+        if kind == "raw_tp":
+            link = self._lib.bpf_program__attach_raw_tracepoint(program, name.encode())
+        else:
+            link = self._lib.bpf_program__attach(program)
         return partial(self._lib.bpf_link__destroy, link) if link else None
 
     def _map(self, table: str) -> int:

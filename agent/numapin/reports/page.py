@@ -9,7 +9,7 @@ import jinja2
 
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine, Node
-from numapin.model.quantity import counted, format_bytes
+from numapin.model.quantity import counted, format_bytes, format_duration
 from numapin.verify.check import Check, Result, Verification
 
 WIDTH, GAP, PAD, CELL, LINE = 1080, 56, 14, 26, 26
@@ -129,6 +129,34 @@ def _arrow(start: Box, end: Box, result: Result, flow: Flow, width: float) -> st
     return f"M{x1:.0f} {y1:.0f} C" + " ".join(f"{number:.0f}" for number in curve)
 
 
+class Bar(NamedTuple):
+    label: str
+    events: int
+    height: float  # from 0 to 1, on a scale of logarithms
+
+
+def _histograms(result: Result) -> dict[int, list[Bar]]:
+    """By CPU, with the same buckets for each."""
+    noise = (one for one in (*result.checks, *result.notes) if one.name == "noise")
+    counts = {
+        report["cpu"]: {
+            round(math.log2(b["below_seconds"] * 1e6)): b["count"] for b in report["histogram"]
+        }
+        for check in noise
+        for report in check.evidence.get("cpus", ())
+        if report["histogram"]
+    }
+    used = [bucket for own in counts.values() for bucket in own]
+    tallest = math.log(1 + max((n for own in counts.values() for n in own.values()), default=1))
+    return {
+        cpu: [
+            Bar(format_duration(2**n / 1e6), own.get(n, 0), math.log(1 + own.get(n, 0)) / tallest)
+            for n in range(min(used), max(used) + 1)
+        ]
+        for cpu, own in counts.items()
+    }
+
+
 def render(machine: Machine, report: Verification) -> str:
     results = report.results
     shown = [node for node in machine.nodes if node.kind != "empty"]
@@ -158,6 +186,7 @@ def render(machine: Machine, report: Verification) -> str:
         colours={r.subject.name: COLOURS[n % len(COLOURS)] for n, r in enumerate(results)},
         boxes=boxes.values(),
         arrows=arrows,
+        histograms={result.subject.name: _histograms(result) for result in results},
         empty=IdSet.of(node.id for node in machine.nodes if node.kind == "empty"),
         width=width,
         size=(WIDTH, y),

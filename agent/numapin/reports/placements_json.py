@@ -38,6 +38,8 @@ def placement(granted: Placement) -> Json:
         "optimal": granted.optimal,
         "exclusive": granted.exclusive,
         "cpus": str(granted.cpus),
+        "idle_cpus": str(granted.idle),
+        "shared_cpus": str(granted.shared),
         "mems": str(granted.mems),
         "devices": [device.pci_address for device in granted.devices],
         "memory": [grant._asdict() for grant in granted.memory],

@@ -27,6 +27,10 @@ def _cell(cell: Cell) -> str:
 
 def placement(granted: Placement) -> Iterator[str]:
     yield from field("cpus", _cpus(granted))
+    if granted.idle:
+        yield from field("idle", f"{granted.idle} (the other threads of its cores)")
+    if granted.shared:
+        yield from field("shared", str(granted.shared))
     yield from field("mems", str(granted.mems))
     for page in sorted({grant.page_bytes for grant in granted.memory}):
         grants = (grant for grant in granted.memory if grant.page_bytes == page)
@@ -93,6 +97,15 @@ def claim(held: Claim, remark: str = "") -> Iterator[str]:
         yield from field("why", held.placement.why)
     if held.placement.exclusive and held.in_force:
         yield from field("fence", held.fence_text)
+    request = held.request
+    latency = None if request.wake_latency_us is None else f"{request.wake_latency_us}us"
+    for label, value in (
+        ("wakes in", latency),
+        ("governor", request.governor),
+        ("scheduler", request.scheduler),
+    ):
+        if value and held.placement.exclusive:
+            yield from field(label, value)
     for warning in held.warnings:
         yield from field("warning", warning)
     if held.unmovable_irqs:

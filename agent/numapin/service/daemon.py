@@ -12,7 +12,7 @@ from functools import partial
 from importlib import import_module
 
 from numapin.host import abilities
-from numapin.integrations.systemd.generator import generated_units
+from numapin.integrations.systemd.generator import are_current, units_of
 from numapin.integrations.systemd.notify import log, notify, watchdog_seconds
 from numapin.ledger.copies import public_copies
 from numapin.lifecycle.reconcile import reconcile, reconcile_one, steer_again
@@ -41,7 +41,7 @@ class Daemon:
         self.touched: set[str] = set()
         self.full_at = 0.0
         self.busy_since: float | None = None
-        self.generated: set[str] | None = None  # the units that we last reloaded systemd for
+        self.generated: dict[str, str | None] | None = None  # what we last reloaded systemd for
         self.metrics: Server | None = None
         self.threads: dict[str, threading.Thread] = {}  # each runs while the config asks for it
 
@@ -87,8 +87,8 @@ class Daemon:
 
     def _regenerate_drop_ins(self, turn: Session) -> None:
         """systemd runs our generator only when it reloads."""
-        host, wanted = turn.host, {entry.unit for entry in turn.declared_files if entry.unit}
-        is_stale = wanted not in (generated_units(host.tree), self.generated)
+        host, wanted = turn.host, units_of(turn.declared_files)
+        is_stale = wanted != self.generated and not are_current(host.tree, wanted)
         if host.systemd and self.site.config_path == CONFIG and is_stale:
             self.generated = wanted
             host.systemd.reload()

@@ -155,6 +155,25 @@ class _Metrics(Collector):
                 ["workload", "check", "verdict"],
                 verdicts,
             )
+            noise = {
+                (result.subject.name, report["cpu"]): report
+                for result in found.results
+                for check in (*result.checks, *result.notes)
+                if check.name == "noise" and check.verdict != "not measured"
+                for report in check.evidence["cpus"]
+            }
+            yield _gauge(
+                "noise_longest_seconds",
+                "The longest interruption of each exclusive CPU in the latest window",
+                ["workload", "cpu"],
+                {key: report["longest_seconds"] for key, report in noise.items()},
+            )
+            yield _gauge(
+                "noise_interruptions",
+                "How many there were",
+                ["workload", "cpu"],
+                {key: report["interruptions"] for key, report in noise.items()},
+            )
             yield _gauge(
                 "probes_ok", "0 if they could not run, or died", [], {(): not found.probe_error}
             )

@@ -34,6 +34,7 @@ class Subject(NamedTuple):
     by_hand: bool = False  # its masks may be all that pins it
     only: tuple[int, ...] = ()  # the processes that it is, where that is not its whole cgroup
     is_placed: bool = True  # if not, nobody promised it CPUs of its own
+    shared: IdSet = EMPTY  # those that it may use beside its exclusive ones
 
     def pids(self, tree: Tree) -> list[int]:
         if self.only:

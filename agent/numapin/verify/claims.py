@@ -37,6 +37,7 @@ def _subject(claim: Claim, machine: Machine) -> Subject:
         placement.emulator,
         narrows=claim.narrows,
         by_hand=by_hand,
+        shared=placement.shared,
     )
 
 
@@ -84,5 +85,5 @@ def verify(
     for subject in subjects:
         one = Examination(subject, window, view.config.thresholds, unmovable_irqs(view.saved))
         checks = [*one.settings(), *one.memory(), *one.network(), *one.quiet(active)]
-        results.append(one.result(checks))
+        results.append(one.with_noise(one.result(checks)))
     return verification([*results, *stopped], window, probes)

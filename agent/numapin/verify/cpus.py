@@ -64,7 +64,7 @@ def cpuset(subject: Subject, machine: Machine, tree: Tree) -> Check:
     if subject.by_hand and (cpus, mems) != (subject.cpus, subject.mems):
         return unmeasured("cpuset", "no cpuset holds it to its pin", "place it without --as-is")
     faults = []
-    if cpus != subject.cpus if subject.exclusive else not cpus <= subject.cpus:
+    if cpus - subject.shared != subject.cpus if subject.exclusive else not cpus <= subject.cpus:
         offline = subject.cpus - machine.cpus
         faults.append(
             f"CPUs are {cpus}, not {subject.cpus}" + f" ({offline} offline)" * bool(offline)
@@ -111,7 +111,8 @@ def threads(
     """Threads may pin themselves, as long as they stay inside the grant and use all of it."""
     if not masks:
         return unmeasured("threads", "no thread could be seen")
-    outside = [str(t) for t, mask in masks.items() if not mask <= subject.cpus]
+    outside = [str(t) for t, mask in masks.items() if not mask <= subject.cpus | subject.shared]
+    allowed -= subject.shared
     unused = allowed - IdSet.union(masks.values())
     piles: dict[int, list[str]] = {}
     for thread in busy:

@@ -40,6 +40,10 @@ def config_warnings(planner: Planner) -> Iterator[str]:
     for pool in config.pools:
         if not planner.inventory.stocks[pool.name].devices and not pool.create_vfs:
             yield f"pool {pool.name} matches no device here"
+        if pool.bind and any(
+            d.driver == "mlx5_core" for d in planner.inventory.stocks[pool.name].devices
+        ):
+            yield f"pool {pool.name} binds mlx5 devices to vfio-pci, where DPDK cannot drive them"
         if pool.node is not None and pool.node not in machine.position:
             yield f"pool {pool.name} names node {pool.node}, which this machine lacks"
     if config.max_nodes and len(machine.nodes) > config.max_nodes:

@@ -9,7 +9,18 @@ from numapin.host.tree import LIVE
 from numapin.model.config import Thresholds
 from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
-from numapin.verify import access, cpus, devices, guest, intruders, memory, quiet, resident, traffic
+from numapin.verify import (
+    access,
+    cpus,
+    devices,
+    guest,
+    intruders,
+    memory,
+    noise,
+    quiet,
+    resident,
+    traffic,
+)
 from numapin.verify.check import UNSEEN, Check, Result, Subject, Verification, some, unmeasured
 from numapin.verify.probes import Probes, Sample
 from numapin.verify.window import MOST_SOCKETS, RESTARTED, Window
@@ -171,6 +182,22 @@ class Examination:
                 "intruders",
                 lambda: intruders.intruders(subject, machine, self.masks, self.time, self.limits),
             )
+
+    def _noise(self) -> Check:
+        most = self.limits.max_noise_us
+        return self._sampled(
+            "noise", lambda: noise.noise(self.subject, self.machine, self.masks, self.time, most)
+        )
+
+    def with_noise(self, result: Result) -> Result:
+        """It is judged only against a limit."""
+        if not (self.subject.exclusive and result.pids):
+            return result
+        if self.limits.max_noise_us is not None:
+            return result._replace(checks=[*result.checks, self._noise()])
+        return (
+            result._replace(notes=[*result.notes, self._noise()]) if self.window.seconds else result
+        )
 
     def result(self, checks: Sequence[Check], notes: Sequence[Check] = ()) -> Result:
         if not (pids := self.subject.pids(LIVE)):

@@ -18,7 +18,14 @@ from numapin.verify.totals import HostTotals
 
 SOFTIRQS = "hi timer net_tx net_rx block irq_poll tasklet sched hrtimer rcu".split()
 OWN_IO = ("net_tx", "block", "irq_poll", "tasklet")  # these follow I/O that began on their CPU
-TIME_KINDS = ("task", "per_cpu_thread", "irq", "softirq")
+TIME_KINDS = ("task", "per_cpu_thread", "irq", "softirq", "vector")
+VECTORS = {
+    0xEC: "timer tick",
+    0xF6: "IPI for deferred work",
+    0xFB: "IPI to call a function",
+    0xFC: "IPI to call a function",
+    0xFD: "IPI to reschedule",
+}
 NOTABLE_SIBLING = 0.05
 TICK_SECONDS, IRQS_IN_FLIGHT = 0.03, 10  # by which the kernel's counts may differ from the probes'
 
@@ -35,7 +42,7 @@ class Evidence(NamedTuple):
 
 
 def siblings(cpus: IdSet, machine: Machine) -> IdSet:
-    return IdSet.union(core.cpus for core in machine.cores if core.cpus & cpus) - cpus
+    return machine.whole_cores(cpus) - cpus
 
 
 def _runnable(threads: Iterable[int]) -> dict[int, int]:
@@ -63,7 +70,7 @@ def still_running(cpus: IdSet, own: Collection[int], found: Evidence) -> Iterato
             yield Row(kind, 0, cpu, 0, cgroup, 1, held[cpu][1], stat.name)
 
 
-class _Blamer:
+class Blamer:
     """Names each total of time, and says whose it was."""
 
     def __init__(self, subject: Subject, machine: Machine, found: Evidence) -> None:
@@ -109,6 +116,8 @@ class _Blamer:
     def __call__(self, row: Row) -> tuple[str, Blame]:
         if row.kind == "irq":
             return self._irq(row.detail)
+        if row.kind == "vector":
+            return VECTORS.get(row.detail, f"vector {row.detail}"), "kernel"
         if row.kind == "softirq":
             return self._softirq(row)
         if row.owner:
@@ -121,7 +130,7 @@ class _Blamer:
         return row.name + f" of {place}" * bool(place), "avoidable"
 
 
-def _ranked(rows: Iterable[Row], blamer: _Blamer) -> list[dict[str, Any]]:
+def by_cause(rows: Iterable[Row], blamer: Blamer) -> list[dict[str, Any]]:
     grouped: dict[tuple[str, Blame], list[Row]] = {}
     for row in rows:
         grouped.setdefault(blamer(row), []).append(row)
@@ -153,13 +162,13 @@ def _coverages(cpus: IdSet, rows: Sequence[Row], found: Evidence) -> Iterator[Co
 
 
 def _busy_siblings(
-    cpus: IdSet, rows: Sequence[Row], blamer: _Blamer, totals: HostTotals
+    cpus: IdSet, rows: Sequence[Row], blamer: Blamer, totals: HostTotals
 ) -> Mapping[str, float]:
     """Each in words, with the share of the window for which it was busy."""
     found = {}
     for cpu in cpus:
         if (share := totals.busy(cpu) / totals.seconds) >= NOTABLE_SIBLING:
-            users = _ranked((row for row in rows if row.cpu == cpu), blamer)
+            users = by_cause((row for row in rows if row.cpu == cpu), blamer)
             text = f"CPU {cpu}, a sibling thread of its core, was {percent(share, 1)} busy"
             found[text + (f" with {users[0]['name']}" if users else "")] = share
     return found
@@ -178,12 +187,13 @@ def intruders(
     limits: Thresholds,
 ) -> Check:
     cpus, seconds = subject.cpus & machine.cpus, found.sample.seconds
-    beside, blamer = siblings(cpus, machine), _Blamer(subject, machine, found)
+    beside, blamer = siblings(cpus, machine), Blamer(subject, machine, found)
     rows = [row for row in found.sample.rows if row.kind in TIME_KINDS]
     rows += still_running(cpus | beside, threads, found)
     here = [row for row in rows if row.cpu in cpus]
-    others = [row for row in rows if (row.kind, row.owner) != ("task", found.owner)]
-    ranked = _ranked((row for row in others if row.cpu in cpus), blamer)
+    # Ticks and IPIs are for the noise check to judge.
+    others = [r for r in rows if (r.kind, r.owner) != ("task", found.owner) and r.kind != "vector"]
+    ranked = by_cause((row for row in others if row.cpu in cpus), blamer)
     foreign, kernels, own = (
         [entry for entry in ranked if entry["blame"] == blame]
         for blame in ("avoidable", "kernel", "own")
@@ -199,7 +209,7 @@ def intruders(
     if max(on_each.values(), default=0) / 1e9 > limits.kernel_intrusion * seconds:
         faults[_in_words(kernels, seconds)] = "find what keeps the kernel busy on those CPUs"
     for text in (one for one, share in busy.items() if share > limits.busy_sibling):
-        faults[text] = "give it whole cores, with the option full-pcpus-only"
+        faults[text] = "give it whole cores, with the option full-pcpus-only or idle-siblings"
     fine = _in_words(foreign, seconds) if foreign else "no other task or stray IRQ ran on its CPUs"
     details = [
         f"{e['name']}: {e['seconds'] * 1000:.1f} ms on CPU {e['cpus']}, {e['count']} times"

@@ -31,15 +31,17 @@ HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 # The probes of bpf/ that each check needs, beside those that tell whose a task is.
 OWNERS = ("on_new_cgroup", "on_fork")
+TIMERS = ("on_switch", "on_irq_entry", "on_irq_exit", "on_softirq_entry", "on_softirq_exit")
+IS_X86 = os.uname().machine == "x86_64"
 NEEDS = {
     "allocations": ("on_page_alloc",),
     "migrations": ("on_migrate_pages",),
     "access": ("on_file_read", "on_file_fault"),
     "counters": ("on_node_load", "on_node_load_miss"),
-    "intruders": (
-        *("on_switch", "on_irq_entry", "on_irq_exit"),
-        *("on_softirq_entry", "on_softirq_exit"),
-    ),
+    "intruders": TIMERS,
+    "noise": (*TIMERS, "on_vector_entry", "on_vector_exit", "on_nmi") if IS_X86 else TIMERS,
+    "senders": ("on_call_queued",),
+    "tick": ("on_tick_stop",),
     "traffic": (
         *("on_receive", "on_transmit", "on_stream_read", "on_datagram_read"),
         *("on_softirq_entry", "on_softirq_exit"),
@@ -70,6 +72,26 @@ class Row(NamedTuple):
     name: str
 
 
+class Interruptions(NamedTuple):
+    """Of one CPU. The kind, the detail and the name are those of the longest one's main cause."""
+
+    cpu: int
+    longest: int  # in nanoseconds
+    kind: str
+    detail: int
+    name: str
+    histogram: Sequence[int]  # number n counts those below 2**n microseconds
+
+
+class Sender(NamedTuple):
+    """A task that has had a CPU call a function of the kernel's."""
+
+    cpu: int
+    name: str
+    function: int
+    calls: int
+
+
 class Sample(NamedTuple):
     seconds: float
     rows: Sequence[Row]
@@ -80,6 +102,8 @@ class Sample(NamedTuple):
     watched: Sequence[int] = ()  # cgroup ids, with those that were made during the window
     missed: Mapping[str, int] = NOTHING  # by probe: the runs that the kernel skipped
     counted: Sequence[int] = (0, 0)  # the time for which the counters ran, and should have
+    noise: Sequence[Interruptions] = ()
+    senders: Sequence[Sender] = ()
 
     def of(self, kind: str, owner: int | None = None) -> list[Row]:
         return [row for row in self.rows if row.kind == kind and owner in (None, row.owner)]
@@ -207,7 +231,7 @@ class Probes:
                 "cgroups": list(job.cgroups.items()),
                 "processes": list(job.processes.items()),
                 "sockets": list(job.sockets.items()),
-                "timed_cpus": list(job.timed_cpus),
+                "timed_cpus": [(cpu, 1) for cpu in job.timed_cpus],
                 "counted_cpus": list(job.counted_cpus),
                 "possible_cpus": list(possible),
                 "page_bits": PAGE_BYTES.bit_length() - 1,
@@ -221,7 +245,9 @@ class Probes:
         # A probe that was not built for this architecture is not even known to its loader.
         unknown = (p for probes in NEEDS.values() for p in probes if p not in attached)
         missing = dict.fromkeys(unknown, "this host has no probe for it") | reply["missing"]
-        return Sample(**reply | {"rows": [Row(*row) for row in reply["rows"]], "missing": missing})
+        for key, record in (("rows", Row), ("noise", Interruptions), ("senders", Sender)):
+            reply[key] = [record(*fields) for fields in reply[key]]
+        return Sample(**reply | {"missing": missing})
 
     def close(self) -> None:
         if process := self._process:

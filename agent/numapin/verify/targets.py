@@ -113,7 +113,7 @@ def _pinned(found: Examination) -> Result:
     if (escaped := found.with_escaped(_note("threads", ""))).obstacle:
         checks.append(escaped)
     notes = [_note("threads", text), found.quota(), *found.quiet(irqs.read_irqs(LIVE))]
-    return found.result(checks, notes)
+    return found.with_noise(found.result(checks, notes))
 
 
 def _time_by_node(found: Examination) -> Counter[int]:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ from numapin.host import cgroups, memory_use
 from numapin.host.sysfs import netdevs_of
 from numapin.host.tree import LIVE, Folder
 from numapin.model.machine import Machine
+from numapin.model.request import NOTHING
 from numapin.verify.check import Subject
 
 DIRECTIONS = {"sent": "tx_packets", "received": "rx_packets"}
+VECTORS = ("LOC", "RES", "CAL", "IWI")
 
 
 class HostTotals(NamedTuple):
@@ -21,6 +24,7 @@ class HostTotals(NamedTuple):
     interrupts: Mapping[tuple[int, int], int]  # by number and CPU
     packets: Mapping[tuple[str, str], int]  # by PCI address and direction
     migrated_pages: int
+    vectors: Mapping[int, int] = NOTHING  # by CPU: x86's timer interrupts and IPIs
 
     def since(self, before: "HostTotals") -> "HostTotals":
         fired = {key: n - before.interrupts.get(key, 0) for key, n in self.interrupts.items()}
@@ -30,6 +34,7 @@ class HostTotals(NamedTuple):
             {key: count for key, count in fired.items() if count > 0},
             {k: n - before.packets[k] for k, n in self.packets.items() if k in before.packets},
             self.migrated_pages - before.migrated_pages,
+            {cpu: count - before.vectors.get(cpu, 0) for cpu, count in self.vectors.items()},
         )
 
     def busy(self, cpu: int) -> float:
@@ -46,13 +51,13 @@ class OwnTotals(NamedTuple):
         return sum(size - before.resident.get(key, size) for key, size in self.resident.items())
 
 
-def _interrupts() -> dict[tuple[int, int], int]:
+def _interrupts() -> dict[tuple[str, int], int]:
     heading, *lines = (LIVE.read("proc/interrupts") or "").split("\n")
     cpus = [int(word[3:]) for word in heading.split()]
     return {
-        (int(label[:-1]), cpu): int(count)
+        (label[:-1], cpu): int(count)
         for label, *counts in map(str.split, lines)
-        if label[:-1].isdecimal()
+        if label[:-1].isdecimal() or label[:-1] in VECTORS
         for cpu, count in zip(cpus, counts, strict=False)
         if count != "0"
     }
@@ -74,12 +79,15 @@ def _packets(machine: Machine, pids: Sequence[int]) -> dict[tuple[str, str], int
 
 def of_host(machine: Machine, pids: Sequence[int]) -> HostTotals:
     migrated = re.search(r"pgmigrate_success (\d+)", LIVE.read("proc/vmstat") or "")
-    interrupts, packets = _interrupts(), _packets(machine, pids)
+    fired, packets, vectors = _interrupts(), _packets(machine, pids), Counter[int]()
+    interrupts = {(int(label), cpu): n for (label, cpu), n in fired.items() if label.isdecimal()}
+    for (label, cpu), count in fired.items():
+        vectors[cpu] += count * (label in VECTORS)
     times = re.findall(r"(?m)^cpu(\d+) \d+ \d+ \d+ (\d+) (\d+)", LIVE.read("proc/stat") or "")
     ticks = os.sysconf("SC_CLK_TCK")
     idle = {int(cpu): (int(free) + int(waiting)) / ticks for cpu, free, waiting in times}
     return HostTotals(
-        time.monotonic(), idle, interrupts, packets, int(migrated[1] if migrated else 0)
+        time.monotonic(), idle, interrupts, packets, int(migrated[1] if migrated else 0), vectors
     )
 
 

@@ -12,7 +12,7 @@ from numapin.workloads.kind import Kind
 
 class Container(Kind):
     name = "container"
-    ownership = Ownership(namespace=True)
+    ownership = Ownership(namespace=True, has_own_mounts=True)
     kept_by_folder = True
 
 

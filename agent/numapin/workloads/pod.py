@@ -10,7 +10,7 @@ from numapin.workloads.kind import Kind
 
 class PodContainer(Kind):
     name = "pod"
-    ownership = Ownership(limits=False, pod_quota=True)
+    ownership = Ownership(limits=False, pod_quota=True, has_own_mounts=True)
     kept_by_folder = True
     fixed_because = "it belongs to a pod, which only Kubernetes changes"
 

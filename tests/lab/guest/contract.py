@@ -16,9 +16,10 @@ from numapin.enforce import pci
 from numapin.enforce.live import LiveHost
 from numapin.host import cgroups, irqs, procfs
 from numapin.host.links import link_of
-from numapin.host.sysfs import NODES, PCI, netdevs_of, read_machine, vfs_to_come
+from numapin.host.sysfs import CPUS, NODES, PCI, netdevs_of, read_machine, vfs_to_come
 from numapin.model.errors import NoSuchUnit, WriteFailed
 from numapin.model.idset import IdSet
+from numapin.model.scheduling import Scheduling
 
 A, B, INNER = "/test-a", "/test-b", "/test-a/inner"
 TWO, PF = IdSet.parse("2-3"), "enp129s0"
@@ -313,6 +314,18 @@ def a_kernel_thread_takes_a_mask_unless_it_is_tied_to_its_cpu(host, rig):
         host.set_affinity(thread, TWO)
         assert (mask(host, thread) == TWO) == can_move != bool(stat.flags & procfs.FIXED_MASK)
         host.set_affinity(thread, before)
+
+
+@scenario
+def a_thread_takes_a_policy_and_a_cpu_a_latency(host, rig):
+    pid, file = rig.spawn(), f"{CPUS}/cpu2/power/pm_qos_resume_latency_us"
+    assert procfs.scheduling(pid, host.tree) == Scheduling()
+    host.set_scheduling(pid, Scheduling(2, 7))
+    assert procfs.scheduling(pid, host.tree) == Scheduling(2, 7)
+    assert refusal(host.write, file, -1) == errno.EINVAL
+    for value in ("n/a", "10", "0"):
+        host.write(file, value)
+        assert host.tree.read(file) == value
 
 
 def first_vf(host):

@@ -22,6 +22,8 @@
  *   pin-nth N       the same, to the Nth CPU (from 0) that it may use
  *   unpin           widen it again
  *   threads N       start N sleeping threads; spinners N starts busy ones
+ *   protect         start a thread that keeps changing a page's rights, which flushes TLBs
+ *   name TEXT       name this thread, and those that it starts
  *   compute N       N million steps of arithmetic, printing the seconds taken
  *   spin, sleep     for ever
  */
@@ -231,6 +233,16 @@ static void *spin(void *unused)
     return unused;
 }
 
+static void *keep_protecting(void *unused)
+{
+    for (volatile char *page = touch(PAGE, 0);; usleep(PAUSE)) {
+        mprotect((void *)page, PAGE, PROT_READ);
+        mprotect((void *)page, PAGE, PROT_READ | PROT_WRITE);
+        page[0] = 1;
+    }
+    return unused;
+}
+
 static void *sleep_for_ever(void *unused)
 {
     for (;;)
@@ -335,6 +347,10 @@ int main(int argc, char **argv)
             pin_nth(IS("unpin") ? -1 : NUMBER());
         } else if (IS("threads") || IS("spinners")) {
             start_threads(NUMBER(), IS("threads") ? sleep_for_ever : spin);
+        } else if (IS("protect")) {
+            start_threads(1, keep_protecting);
+        } else if (IS("name")) {
+            pthread_setname_np(pthread_self(), argv[at++]);
         } else if (IS("compute")) {
             for (volatile long left = NUMBER() * 1000000; left; left--) {
             }

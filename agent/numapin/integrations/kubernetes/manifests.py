@@ -4,7 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from numapin.inputs.documents import Field, fold, near_miss
-from numapin.inputs.request import ANNOTATION, SETTINGS, add_hugepages, read_settings
+from numapin.inputs.request import (
+    ANNOTATION,
+    SETTINGS,
+    add_hugepages,
+    check_settings,
+    read_settings,
+)
+from numapin.integrations.kubernetes import crio
 from numapin.model.errors import likely
 from numapin.model.names import parse_name
 from numapin.model.quantity import parse_bytes, parse_millicpus
@@ -69,8 +76,8 @@ def _metadata(top: Mapping[str, Field]) -> dict[str, Field]:
     return top["metadata"].table(keys, others=True) if "metadata" in top else {}
 
 
-def annotated_settings(annotations: Field) -> dict[str, Field]:
-    return {
+def annotated_settings(annotations: Field, container: str | None = None) -> dict[str, Field]:
+    return dict(crio.settings(annotations, container)) | {
         field._replace(value=key[len(ANNOTATION) :]).choice(SETTINGS): field
         for key, field in annotations.entries().items()
         if key.startswith(ANNOTATION)
@@ -152,7 +159,8 @@ class PodReader:
         qos, reason = _qos([(part.name, requests, limits) for part, requests, limits in parts])
         containers = tuple(part._replace(qos=qos) for part, _, _ in parts)
         pod = Request(name, qos=qos, qos_reason=reason, containers=containers)
-        return pod._replace(**read_settings(settings))
+        check_settings(pod := pod._replace(**read_settings(settings)), at)
+        return pod
 
     def _container(
         self, field: Field, init: bool, namespace: str

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from numapin.inputs.documents import Field, Source
-from numapin.inputs.request import read_settings
+from numapin.inputs.request import check_settings, read_settings
 from numapin.integrations.kubernetes.manifests import annotated_settings
 from numapin.integrations.kubernetes.protobuf import Message, field
 from numapin.model.errors import BadInput, quoted
@@ -114,15 +114,17 @@ def request_of(container: Container) -> Request:
     if "\0" in pod.cgroup or re.search(r"/\.\.?(/|$)", pod.cgroup):
         raise BadInput(f"{quoted(pod.cgroup)} is not a cgroup")
     annotations = Field(dict(pod.annotations), Source("the pod's annotations"))
-    return Request(
+    request = Request(
         parse_name(container.name),
         millicpus=amounts.millicpus,
         memory_bytes=amounts.memory_bytes if pod.qos == "Guaranteed" else 0,
         hugepages=amounts.hugepages,
         qos=pod.qos,
         qos_reason="the kubelet says so",
-        **read_settings(annotated_settings(annotations)),
+        **read_settings(annotated_settings(annotations, container.name.removeprefix(pod.prefix))),
     )
+    check_settings(request, annotations)
+    return request
 
 
 def registration(name: str, index: str) -> bytes:

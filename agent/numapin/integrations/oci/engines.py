@@ -9,7 +9,10 @@ ENGINES = ("podman", "docker")
 
 def engine_arguments(placement: Placement) -> list[str]:
     """For podman run and docker run."""
-    arguments = [f"--cpuset-cpus={placement.cpus}", f"--cpuset-mems={placement.mems}"]
+    arguments = [
+        f"--cpuset-cpus={placement.cpus | placement.shared}",
+        f"--cpuset-mems={placement.mems}",
+    ]
     if placement.quota_millicpus:
         arguments.append(f"--cpus={placement.quota_millicpus / 1000:g}")
     return arguments

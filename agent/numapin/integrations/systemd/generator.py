@@ -2,19 +2,31 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from numapin.host import cgroups
 from numapin.host.tree import LiveTree
+from numapin.inputs.declared import Declared
 from numapin.model.claim import own_slice
-from numapin.model.names import is_template
+from numapin.model.names import is_template, template_of
+from numapin.model.scheduling import parse_scheduling
 
 DROP_IN = "50-numapin.conf"
 UNIT_HOOK = "/usr/libexec/numapin/unit-hook"
 GENERATED = "run/systemd/generator"
 
 
-def drop_in(unit: str, command: list[str], run_dir: str, needs_slice: bool) -> str:
+def _scheduling(scheduler: str | None) -> list[str]:
+    """The unit's processes start after its hook has ended, so systemd must set this itself."""
+    if not scheduler:
+        return []
+    wanted = parse_scheduling(scheduler)
+    return [f"CPUSchedulingPolicy={wanted.word}", f"CPUSchedulingPriority={wanted.priority}"]
+
+
+def drop_in(
+    unit: str, scheduler: str | None, command: list[str], run_dir: str, needs_slice: bool
+) -> str:
     def literal(word: str) -> str:
         return word.replace("%", "%%")
 
@@ -31,24 +43,42 @@ def drop_in(unit: str, command: list[str], run_dir: str, needs_slice: bool) -> s
         f"EnvironmentFile=-{literal(run_dir)}/env/%n.env",
         "# The grant is the cpuset. A mask inherited from PID 1 must not narrow it.",
         "CPUAffinity=0-8191",
+        *_scheduling(scheduler),
         *([f"Slice={own}"] if needs_slice else []),
     ]
     return "\n".join(lines) + "\n"
 
 
 def generate(
-    tree: LiveTree, folder: str, units: Iterable[str], hook: list[str], run_dir: str
+    tree: LiveTree, folder: str, units: Mapping[str, str | None], hook: list[str], run_dir: str
 ) -> None:
     """A generator may not talk to any process, so this only arranges for the claim."""
-    for unit in units:
+    for unit, scheduler in units.items():
         os.makedirs(f"{folder}/{unit}.d", exist_ok=True)
         with open(f"{folder}/{unit}.d/{DROP_IN}", "w", encoding="utf-8") as file:
-            file.write(drop_in(unit, hook, run_dir, not cgroups.has_remote_partitions(tree)))
+            file.write(
+                drop_in(unit, scheduler, hook, run_dir, not cgroups.has_remote_partitions(tree))
+            )
 
 
-def generated_units(tree: LiveTree) -> set[str]:
-    folders = tree.names(GENERATED)
-    return {name[:-2] for name in folders if tree.inode(f"{GENERATED}/{name}/{DROP_IN}")}
+def units_of(files: Iterable[Declared]) -> dict[str, str | None]:
+    """All that the drop-ins depend on: each unit, with its scheduler."""
+    return {file.unit: file.request and file.request.scheduler for file in files if file.unit}
+
+
+def are_current(tree: LiveTree, units: Mapping[str, str | None]) -> bool:
+    texts = {
+        name[:-2]: tree.read(f"{GENERATED}/{name}/{DROP_IN}") for name in tree.names(GENERATED)
+    }
+    found = {unit: re.findall("CPUScheduling.*", text) for unit, text in texts.items() if text}
+    return found == {unit: _scheduling(scheduler) for unit, scheduler in units.items()}
+
+
+def starts_with(tree: LiveTree, unit: str, scheduler: str | None) -> bool:
+    """False only if its drop-in is known to say otherwise."""
+    texts = (tree.read(f"{GENERATED}/{one}.d/{DROP_IN}") for one in (unit, template_of(unit)))
+    text = next(filter(None, texts), None)
+    return text is None or re.findall("CPUScheduling.*", text) == _scheduling(scheduler)
 
 
 def environment_file(variables: dict[str, str]) -> str:
