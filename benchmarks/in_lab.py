@@ -158,6 +158,66 @@ def nri(host, rounds=21):
     row("the answer to CreateContainer", measured, "200 ms", max(taken) < 0.2)
 
 
+POLLER = "[Service]\nExecStart=/usr/local/bin/workload spin\n"
+BACKGROUND = """systemd-run -q --unit test-load sh -c 'while :; do
+    dd if=/dev/zero of=/var/tmp/load bs=1M count=4 conv=fsync; ping -qc 3 -i 0.05 127.0.0.1; sleep 0.2
+done >/dev/null 2>&1'"""
+
+
+def _interruptions(host, seconds):
+    """Of the polling unit: every interrupt of its CPU, and each time that it lost that CPU."""
+    host.run(f"systemctl start test-poller; {BACKGROUND}; sleep 10")
+    pid = host.run("systemctl show -P MainPID test-poller").out
+    (cpu,) = host.mask(pid)
+
+    def count():
+        rows = [line.split() for line in host.read("/proc/interrupts").splitlines()[1:]]
+        fired = sum(int(row[1 + cpu]) for row in rows if len(row) > 2 + cpu and row[0] != "TLB:")
+        return fired + int(
+            host.read(f"/proc/{pid}/status").rpartition("nonvoluntary_ctxt_switches:")[2].split()[0]
+        )
+
+    before = count()
+    host.run(f"sleep {seconds}")
+    found = count() - before
+    host.run("systemctl stop test-poller test-load")
+    return found
+
+
+def quiet(host, seconds=30):
+    """Three boots of one disk. Each ends with what the one before it set undone."""
+    unit, plain = "/etc/systemd/system/test-poller.service", host.shape.kernel_arguments
+    host.write(unit, POLLER)
+    host.write(
+        "/etc/numapin/workloads.d/poller.toml",
+        'unit = "test-poller"\ncpus = 1\npartition = "isolated"',
+    )
+    words = " ".join(host.numapin("prepare --apply", status=1)["kernel_arguments"])
+    host.restart_with(f"{plain} {words}")
+    ours, cpus = _interruptions(host, seconds), host.cpus("poller")
+    host.run("rm /etc/numapin/workloads.d/poller.toml; numapin prepare --undo")
+
+    host.write(unit, f"{POLLER}CPUAffinity={cpus}\n")
+    host.restart_with(plain)
+    untuned = _interruptions(host, seconds)
+
+    host.write(
+        "/etc/tuned/cpu-partitioning-variables.conf",
+        f"isolated_cores={cpus}\nno_balance_cores={cpus}\n",
+    )
+    host.run(
+        "echo cpu-partitioning > /etc/tuned/active_profile; echo manual > /etc/tuned/profile_mode"
+    )
+    host.run("systemd-run -q --unit test-tuned tuned")
+    host.wait_for("grep -q nohz_full /etc/tuned/bootcmdline", 400)
+    host.run("sleep 20")
+    host.restart_with(host.run(". /etc/tuned/bootcmdline; echo $TUNED_BOOT_CMDLINE").out)
+    host.wait_for("grep -q \"profile 'cpu-partitioning' applied\" /var/log/tuned/tuned.log", 400)
+    theirs = _interruptions(host, seconds)
+    measured = f"{ours}; tuned {theirs}; untuned {untuned}"
+    row(f"interruptions of a polling CPU in {seconds} s", measured, "tuned's", ours <= theirs)
+
+
 def threads(host, sampled=500):
     host.start_placed("many", "--cpus 2", "ready wait threads 9999 ready sleep")
     host.run("systemctl set-property --runtime numapin-many.scope TasksMax=infinity")
@@ -175,6 +235,7 @@ def threads(host, sampled=500):
 # Many claims go to the guest without systemd, which emulation does not slow down as much.
 PARTS = {
     "two-node": (idle, drift, loading, window, threads, start, hook, nri, crowd, update, top),
+    "fresh": (quiet,),
     "counting": (probe_costs,),
     "eight-node": (admission,),
     "ten-node": (claims, cycles),
