@@ -160,7 +160,8 @@ def nri(host, rounds=21):
 
 POLLER = "[Service]\nExecStart=/usr/local/bin/workload spin\n"
 BACKGROUND = """systemd-run -q --unit test-load sh -c 'while :; do
-    dd if=/dev/zero of=/var/tmp/load bs=1M count=4 conv=fsync; ping -qc 3 -i 0.05 127.0.0.1; sleep 0.2
+    dd if=/dev/zero of=/var/tmp/load bs=1M count=4 conv=fsync
+    ping -qc 3 -i 0.05 127.0.0.1; sleep 0.2
 done >/dev/null 2>&1'"""
 
 

@@ -170,7 +170,7 @@ def test_config_init_writes_the_defaults_once_and_its_examples_are_valid(cli, fi
         files("numapin.inputs").joinpath("default_config.toml").read_text(),
     )
     config = read_config(str(file("examples.toml", examples)))
-    assert config.pools and config.thresholds == Config().thresholds
+    assert config.pools and config.thresholds == Config().thresholds._replace(max_noise_us=20)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_declared_workloads(file, tmp_path):
         (None, False),
     ]
     text = drop_in(
-        r"a\x2db.service", ['/opt/my "100%" $dir/numapin'], "/run/numapin", needs_slice=False
+        r"a\x2db.service", None, ['/opt/my "100%" $dir/numapin'], "/run/numapin", needs_slice=False
     )
     assert (
         r'ExecCondition=+"/usr/libexec/numapin/unit-hook" "/opt/my \"100%%\" $$dir/numapin" "a\\x2db.service"'

@@ -11,6 +11,7 @@ from pathlib import Path
 import numapin
 from numapin.cli.commands import COMMANDS, parser_for
 from numapin.enforce.environment import environment
+from numapin.enforce.preparation import read_prepared
 from numapin.host.tree import Folder
 from numapin.inputs import config, request, spec
 from numapin.inputs.declared import read_declared
@@ -20,6 +21,7 @@ from numapin.ledger.codec import encode
 from numapin.ledger.drains import drained_nodes
 from numapin.ledger.folders import Folders
 from numapin.ledger.opening import writing
+from numapin.ledger.records import plain
 from numapin.ledger.saved import Saved
 from numapin.model.config import Config
 from numapin.model.flavor import WORDS
@@ -123,6 +125,7 @@ def interface(cli, file, tmp_path):
             for name in ("topology", "allocatable", "audit", "doctor", "export", "status", "top")
         ),
         ("config", "check --from", snapshot),
+        ("prepare", "--cpus 2 --from", snapshot),
         ("plan", "--from", snapshot, *requests),
         ("schedule", snapshot, "--cpus 1"),
         ("schedule", snapshot, "--cpus 99"),
@@ -174,3 +177,8 @@ def test_a_history_and_a_drain_of_version_1_open_whole(cli):
     (event,) = cli("events --json --state-dir", V1).json["events"]
     assert event == json.loads((V1 / "events.jsonl").read_text()) | {"time": "2026-12-29T09:14:02Z"}
     assert list(drained_nodes(str(V1))) == [1]
+
+
+def test_a_preparation_of_version_1_opens_whole():
+    stored = json.loads((V1 / "prepared.json").read_text())
+    assert {"version": 1, **plain(read_prepared(str(V1)))} == stored

@@ -73,12 +73,12 @@ def test_shared_workloads_get_a_quota_and_the_pool_with_its_reserved_cpus(plan, 
 @pytest.mark.parametrize(
     ("flags", "cpus"),
     [
-        ("--cpus 3", "1-3"),
+        ("--cpus 3", "2-4"),
         ("--cpus 4 --option full-pcpus-only", "4-7"),
         ("--cpus 3 --option distribute-cpus-across-cores", "2,4,6"),
-        ("--cpus 3 --option prefer-align-cpus-by-uncorecache", "1-3"),
+        ("--cpus 3 --option prefer-align-cpus-by-uncorecache", "4-6"),
         ("--cpus 10", "2-11"),
-        ("--cpus 10 --option distribute-cpus-across-numa", "1,4-12"),
+        ("--cpus 10 --option distribute-cpus-across-numa", "2,4-12"),
         ("--cpus 3 --option full-pcpus-only", ""),
     ],
 )

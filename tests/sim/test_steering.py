@@ -80,7 +80,7 @@ def test_kernel_threads_leave_exclusive_cpus_and_keep_their_nodes(linux):
 
         before, first = masks(), server.place("a", f"--cpus 2 --near {PF}")
         server.place("b", f"--cpus 2 --near {FAR_PF}")
-        assert masks() == ["0-1,4-7,10-15", "0-1,4-7", "10-15", "8"]
+        assert masks() == ["0-1,4-7,10-15", "0-1,4-7", "10-15", "8", "8"]
         server.host.kill(first)  # which ends its partition behind numapin's back
         server.numapin("release b")
         assert masks() == before

@@ -83,8 +83,8 @@ def _short_overall(miss: Miss, demand: Demand) -> str:
     wanted = f"needs {spoken(demand, request)}"
     if demand.kind == "cpus" and (miss.terms.core_kind or miss.terms.idles_siblings):
         cores = f"{miss.terms.core_kind or 'whole'} cores"
-        left = f"{sum(demand.amount.free)} free" if sum(capacity) else "none"
-        return f"{wanted} of {cores}, and there are {left}"
+        there = f"{sum(demand.amount.free)} free" if sum(capacity) else "none"
+        return f"{wanted} of {cores}, and there are {there}"
     if not sum(capacity) and stock and not unknown:
         return f"{wanted}, and there are none" + (
             f" (create some: echo N > /sys/class/net/{stock.name}/device/sriov_numvfs)"
