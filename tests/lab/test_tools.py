@@ -40,7 +40,7 @@ def test_top_shows_load_remote_memory_far_packets_and_a_neighbour_to_any_user(ho
     print(screen)
     rows = {line.split()[0]: line.split() for line in screen.splitlines() if line}
     assert rows["upf"][6] == rows["far"][6] == "0%" and int(rows["test-redis.service"][6][:-1]) > 95
-    assert int(rows["far"][8][:-1]) > 20 > int(rows["upf"][8][:-1])
+    assert int(rows["far"][8][:-1]) > 40 > int(rows["upf"][8][:-1])
     assert float(rows["test-hog.service"][4]) > 0.3 and rows["upf"][7] == "0"
     assert re.search(r"on node 1: \d+ packets/s, interrupts on other nodes: 0%", screen)
     host.run(f"{tmux} resize-window -x 30 -y 5; sleep 3; {tmux} send-keys Down q")
