@@ -12,7 +12,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks import admissions, rebalancing
+from benchmarks import admissions, closeness, rebalancing
 from benchmarks.table import duration, row
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
@@ -173,5 +173,6 @@ if __name__ == "__main__":
     cycles()
     admissions.report()
     rebalancing.report()
+    closeness.report()
     scaling()
     against_baselines()

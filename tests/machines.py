@@ -66,6 +66,26 @@ class Sysfs:
                 (self.root / at / name).symlink_to(f"../../{target}")
         return self
 
+    def switch(self, bus, node, gpus=1, vfs=1, root=None):
+        """A root port with a switch. Under it are the GPUs, and a NIC named after the bus."""
+        above = f"sys/devices/pci0000:{root or bus:02x}/0000:{root or bus:02x}:{bus % 32:02x}.0/0000:{bus:02x}:00.0"
+        links = self.root / "sys/bus/pci/devices"
+        links.mkdir(parents=True, exist_ok=True)
+
+        def plug(port, address):
+            folder = f"{above}/0000:{bus + 1:02x}:{port:02x}.0/{address}"
+            (self.root / folder).mkdir(parents=True)
+            (links / address).symlink_to(f"../../../../{folder}")
+            return address
+
+        for n in range(gpus):
+            self.device(plug(n + 1, f"0000:{bus + 3 + n:02x}:00.0"), node, driver="nvidia")
+        if vfs:
+            for function in ("00.0", *(f"{1 + n // 8:02x}.{n % 8}" for n in range(vfs))):
+                plug(0, f"0000:{bus + 2:02x}:{function}")
+            self.nic(f"net{bus}", bus + 2, node, vfs)
+        return self
+
     def gpus(self, *nodes):
         for index, node in enumerate(nodes):
             self.device(f"0000:c{index:x}:00.0", node, driver="nvidia")

@@ -111,7 +111,12 @@ def interface(cli, file, tmp_path):
     (host,) = read_hosts([str(snapshot)], Config())
     for claim in stored_claims(tmp_path)[0]:
         yield from key_paths(claim_view(claim), "json claim")
-        yield from (f"variable {name}" for name in environment(claim.placement, host.machine))
+        yield from (
+            f"variable {name}"
+            for name in environment(
+                claim.request, claim.placement, host.machine, Folder(str(tmp_path))
+            )
+        )
     files = {
         "guest": 'cpus = 2\nmemory = "8Mi"\nspec = "hw:numa_nodes=2"',
         "refused": "cpus = 99",

@@ -3,7 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from numapin.model.request import CoreKind, CpuPolicy, Partition, Policy, Rule, Strategy
+from numapin.model.request import (
+    Closeness,
+    CoreKind,
+    CpuPolicy,
+    MemoryPolicy,
+    MemoryTier,
+    Partition,
+    Policy,
+    Rule,
+    Strategy,
+)
 
 Verdict = Literal["ok", "failed", "not measured"]
 
@@ -31,6 +41,9 @@ class Request(TypedDict, total=False):
     governor: str
     scheduler: str
     secondary_processes: bool
+    closeness: Closeness
+    memory_tier: MemoryTier
+    memory_policy: MemoryPolicy
     options: Sequence[str] | Mapping[str, bool]
     spec: Mapping[str, str]
 
@@ -52,6 +65,7 @@ class Placement(TypedDict):
     mems: str
     memory: list[Memory]
     devices: list[str]
+    ranks: list[dict[str, Any]]
     quota_millicpus: int | None
     weight: int | None
     warnings: list[str]

@@ -7,6 +7,7 @@ from numapin import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Iterable
 else:
     import _signal as signal  # the same without enums, whose import is a tenth of a start
 
@@ -46,15 +47,20 @@ def _wait_at(gate: int, command: list[str]) -> int:
     return become(command, granted) if granted else 1  # it was refused, or numapin was killed
 
 
-def become(command: list[str], granted: bytes) -> int:
+def become(command: list[str], granted: bytes, cpus: "Iterable[int]" = ()) -> int:
     """Returns only if it does not."""
     entries = (entry.partition(b"=") for entry in (*_first_environment(), *granted.split(b"\0")))
+    variables = {key: value for key, equals, value in entries if key and equals}
     try:
         # The cpuset is the grant, and a mask inherited from our caller would narrow it.
-        os.sched_setaffinity(0, range(8192))
+        os.sched_setaffinity(0, cpus or range(8192))
+        if policy := variables.get(b"NUMAPIN_MEMORY_POLICY"):
+            from numapin.host import memory_policy
+
+            memory_policy.set_own(policy.decode())
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.execvpe(command[0], command, {k: v for k, equals, v in entries if k and equals})
+        os.execvpe(command[0], command, variables)
     except OSError as error:
         print(f"numapin: {command[0]!r}: {error.strerror}", file=sys.stderr, flush=True)
         return 127 if isinstance(error, FileNotFoundError) else 126

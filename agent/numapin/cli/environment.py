@@ -8,6 +8,7 @@ from numapin.cli import arguments, output
 from numapin.enforce.environment import environment
 from numapin.host.tree import Tree
 from numapin.integrations.dpdk.arguments import dpdk_arguments
+from numapin.integrations.gpus.names import vllm_arguments
 from numapin.integrations.oci.engines import engine_arguments
 from numapin.lifecycle import preview
 from numapin.lifecycle.view import View
@@ -32,7 +33,7 @@ def env_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         default="shell",
-        choices=("shell", "dpdk", "podman", "docker", "libvirt"),
+        choices=("shell", "dpdk", "podman", "docker", "libvirt", "vllm"),
         help="shell, if left out",
     )
     parser.add_argument("--merge", metavar="FILE", help="libvirt: a domain's XML to put it into")
@@ -76,21 +77,27 @@ def _domain_xml(args: Namespace, grant: Grant) -> str:
     return domain_xml.domain_xml(grant.placement, grant.machine, setups, domain)
 
 
+def _arguments(whose: str, grant: Grant) -> list[str]:
+    request, placement, machine, tree, has_own_mounts = grant
+    if whose == "dpdk":
+        return dpdk_arguments(
+            placement, machine, None if has_own_mounts else tree, request.secondary_processes
+        )
+    return vllm_arguments(placement, machine) if whose == "vllm" else engine_arguments(placement)
+
+
 def env(args: Namespace) -> int:
     grant = _held(args) if args.snapshot is None else _planned(args)
-    mounts = None if grant.has_own_mounts else grant.tree
-    for_dpdk = grant.placement, grant.machine, mounts, grant.request.secondary_processes
     if args.format == "libvirt":
         xml = _domain_xml(args, grant)
         output.show(args.json, {"xml": xml}, xml.expandtabs().split("\n"))
     elif args.merge:
         raise BadInput("--merge takes a domain's XML", "add --format libvirt")
     elif args.format == "shell":
-        variables = environment(*for_dpdk)
+        variables = environment(*grant)
         lines = [f"export {key}={shlex.quote(value)}" for key, value in variables.items()]
         output.show(args.json, {"environment": variables}, lines)
     else:
-        is_dpdk = args.format == "dpdk"
-        words = dpdk_arguments(*for_dpdk) if is_dpdk else engine_arguments(grant.placement)
+        words = _arguments(args.format, grant)
         output.show(args.json, {"arguments": words}, [shlex.join(words)])
     return 0

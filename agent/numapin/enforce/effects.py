@@ -25,6 +25,7 @@ from numapin.enforce.scheduler import Scheduler
 from numapin.enforce.scope import Scope
 from numapin.enforce.shared_lists import SharedLists
 from numapin.enforce.thread_masks import pinning_kept
+from numapin.enforce.weights import Weights
 from numapin.enforce.whereabouts import Return
 from numapin.model.claim import Claim
 from numapin.model.errors import HostCannot
@@ -41,6 +42,7 @@ EFFECTS: tuple[Effect, ...] = (
     IdleSiblings(),
     OwnPins(),
     CpuPower(),
+    Weights(),
     PodQuota(),
     Devices(),
     Irqbalance(),

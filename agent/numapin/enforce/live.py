@@ -14,8 +14,6 @@ from numapin.model.errors import WriteFailed
 from numapin.model.idset import IdSet
 from numapin.model.scheduling import Scheduling
 
-NODE_BITS = 1024
-
 
 @contextmanager
 def _writing(path: str, value: object) -> Iterator[None]:
@@ -87,13 +85,10 @@ class LiveHost:
                 write_whole(f"/{path}", text, durable=True, public=True)
 
     def migrate_pages(self, pid: int, away: IdSet, to: IdSet) -> None:
-        import ctypes
-
         from numapin.host import syscalls
 
-        words = ctypes.c_uint64 * (NODE_BITS // 64)
-        masks = (words(*(s.mask >> bit for bit in range(0, NODE_BITS, 64))) for s in (away, to))
-        syscalls.call("migrate_pages", pid, NODE_BITS + 1, *masks)
+        masks = map(syscalls.node_mask, (away, to))
+        syscalls.call("migrate_pages", pid, syscalls.NODE_BITS + 1, *masks)
 
     def run(self, *command: str) -> str | None:
         import subprocess

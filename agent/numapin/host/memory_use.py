@@ -92,3 +92,10 @@ def in_use(tree: Tree, cgroup: str) -> Counter[int]:
         charged(tree, cgroup).total(), sum(procfs.private_bytes(found).values())
     )
     return used
+
+
+def has_demoted(tree: Tree, cgroup: str) -> bool:
+    """Whether the kernel has moved pages to a slower tier: of this cgroup, where it counts that."""
+    own = cgroups.read(cgroup, "memory.stat", tree) or ""
+    counts = own if "pgdemote" in own else tree.read("proc/vmstat") or ""
+    return bool(re.search(r"pgdemote_\w+ [1-9]", counts))

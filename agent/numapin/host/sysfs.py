@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
+from numapin.host import tiers
 from numapin.host.tree import Tree, link
 from numapin.model.errors import BadInput, quoted
 from numapin.model.idset import EMPTY, MAX_ID, IdSet
@@ -60,7 +61,7 @@ def read_machine(tree: Tree) -> Machine:
         raise BadInput(f"{tree.name}: no CPU in {CPUS}", "give a snapshot that holds sys/")
     gpu_memory = _gpu_memory_nodes(tree)
     nodes = _read_nodes(tree, online, set(gpu_memory.values()))
-    return Machine(
+    machine = Machine(
         nodes=nodes,
         cores=_read_cores(tree, online, nodes),
         distances=_read_distances(tree, nodes),
@@ -69,6 +70,7 @@ def read_machine(tree: Tree) -> Machine:
         nohz_full=(_value(tree, f"{CPUS}/nohz_full", _id_list) or EMPTY) & online,
         offline=present - online,
     )
+    return machine._replace(nodes=tuple(tiers.with_tiers(tree, machine)))
 
 
 def _total_bytes(meminfo: str) -> int:
@@ -97,7 +99,8 @@ def _read_nodes(tree: Tree, online: IdSet, gpu_nodes: set[int]) -> tuple[Node, .
         kind: NodeKind = "ram" if memory else "memoryless"
         if not cpus:
             kind = "empty" if not memory else "gpu" if node in gpu_nodes else "far"
-        nodes.append(Node(node, kind, cpus, memory, _read_hugepages(tree, f"{at}/hugepages")))
+        found = Node(node, kind, cpus, memory, _read_hugepages(tree, f"{at}/hugepages"))
+        nodes.append(tiers.rated(tree, at, found) if memory else found)
     if not nodes:  # a kernel built without NUMA
         memory = _value(tree, "proc/meminfo", _total_bytes) or 0
         return (Node(0, "ram", online, memory, _read_hugepages(tree, "sys/kernel/mm/hugepages")),)
@@ -198,6 +201,13 @@ def netdevs_of(tree: Tree, pci_address: str) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
+def _place_in_tree(target: str) -> tuple[str | None, tuple[str, ...]]:
+    """A device's link leads through its host bridge, and then through each of its bridges."""
+    if not (root := re.search(r"/(pci[0-9a-f]+:[0-9a-f]+)(/.*)/", target + "/")):
+        return None, ()
+    return root[1], tuple(re.findall(r"/([0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", root[2])[:-1])
+
+
 def _read_devices(
     tree: Tree, nodes: tuple[Node, ...], gpu_memory: dict[str, int]
 ) -> tuple[Device, ...]:
@@ -213,6 +223,7 @@ def _read_devices(
             functions[link(tree, f"{at}/virtfn{index}")] = (address, index)
         group = link(tree, f"{at}/iommu_group") or ""
         has_netdev = any(entry.startswith(("net", "virtio")) for entry in entries)
+        root, path = _place_in_tree(tree.target(at) or "")
         devices[address] = Device(
             pci_address=address,
             node=_device_node(tree, at, nodes),
@@ -225,6 +236,8 @@ def _read_devices(
             total_vfs=_value(tree, f"{at}/sriov_totalvfs", _natural) or 0,
             pf=link(tree, f"{at}/physfn") if "physfn" in entries else None,
             memory_node=gpu_memory.get(address),
+            pcie_root=root,
+            pcie_path=path,
         )
     for vf, (pf, index) in functions.items():
         if vf in devices:
@@ -241,7 +254,14 @@ def vfs_to_come(tree: Tree, pf: Device, count: int) -> list[Device]:
     first = (int(bus, 16) << 8 | int(slot, 16) << 3 | int(function)) + offset
     ids = (first + index * stride for index in range(count if offset else 0))
     addresses = (f"{domain}:{n >> 8:02x}:{n >> 3 & 31:02x}.{n & 7}" for n in ids)
-    return [
-        Device(address, pf.node, pf.pci_class, pf.vendor, product, pf=pf.pci_address, vf_index=n)
-        for n, address in enumerate(addresses)
-    ]
+    like = Device(
+        "",
+        pf.node,
+        pf.pci_class,
+        pf.vendor,
+        product,
+        pf=pf.pci_address,
+        pcie_root=pf.pcie_root,
+        pcie_path=pf.pcie_path,
+    )
+    return [like._replace(pci_address=address, vf_index=n) for n, address in enumerate(addresses)]

@@ -63,6 +63,14 @@ class Folder:
             os.close(file)
         return data.decode(errors="replace").strip("\0\n\r ")
 
+    def read_bytes(self, path: str) -> bytes:
+        """The first page of a file that is no text. Raises OSError."""
+        file = os.open(self._root + path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(file, 4096)
+        finally:
+            os.close(file)
+
     def names(self, path: str) -> list[str]:
         try:
             return os.listdir(self._root + path)

@@ -107,6 +107,19 @@ def _eviction(text: str) -> dict[str, Any]:
     return {"eviction_bytes": parse_bytes(text), "eviction_share": 0}
 
 
+def _weights(field: Field) -> dict[str, int]:
+    weights = {}
+    for key, weight in field.entries().items():
+        name = weight._replace(value=key)
+        whose = (
+            str(name.integer(0, 1023))
+            if key.isdecimal()
+            else name.choice(("fast", "normal", "slow"))
+        )
+        weights[whose] = weight.integer(1, 255)
+    return weights
+
+
 CPU: Keys = {
     "policy": ("cpu_policy", lambda f: f.choice(CPU_POLICIES)),
     "reserved": ("reserved_cpus", _id_set),
@@ -117,6 +130,7 @@ CPU: Keys = {
 MEMORY: Keys = {
     "cap": ("cap_memory", Field.flag),
     "grow-hugepages": ("grow_hugepages", read_hugepages),
+    "weights": ("weights", _weights),
 }
 SERVICE: Keys = {
     "group": ("group", Field.text),
@@ -298,7 +312,9 @@ def config_view(config: Config) -> dict[str, Any]:
     def section(values: object, keys: Keys) -> dict[str, Any]:
         found = {key: getattr(values, field, None) for key, (field, _) in keys.items()}
         return {
-            key: _written(key, value) for key, value in found.items() if value not in (None, ())
+            key: _written(key, value)
+            for key, value in found.items()
+            if value not in (None, ()) and (value or key != "weights")
         }
 
     rules = config.reservation

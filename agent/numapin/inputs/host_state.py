@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from numapin.inputs.config import config_in, config_view
 from numapin.inputs.documents import Field, Source
@@ -11,7 +11,7 @@ from numapin.inputs.machine_json import machine_json
 from numapin.model.errors import BadInput, quoted
 from numapin.model.hosts import HostState
 from numapin.model.idset import IdSet
-from numapin.model.machine import Core, Device, Machine, Node, PagePool
+from numapin.model.machine import Core, Device, Machine, Node, PagePool, Tier
 from numapin.model.names import parse_host_name
 from numapin.model.placement import Holding, MemoryGrant
 from numapin.model.quantity import MAX_BYTES
@@ -21,6 +21,15 @@ VERSION = 1
 IN_SNAPSHOT = "numapin-host.json"
 PLANNING = ("version", "cpu", "memory", "topology", "reservation", "pools", "host")
 
+# Stored only where they say something, so that a plain machine keeps its generation.
+OPTIONAL = (
+    "tier",
+    "latency_ns",
+    "bandwidth_mib_per_second",
+    "initiators",
+    "pcie_root",
+    "pcie_path",
+)
 T = TypeVar("T")
 
 
@@ -40,6 +49,11 @@ def _holding_view(holding: Holding) -> Json:
 def state_view(host: HostState) -> Json:
     """Without MACs, and without free hugepages, which change as workloads touch them."""
     machine, config = machine_json(host.machine), config_view(host.config)
+    for part in (*machine["nodes"], *machine["devices"]):
+        for key in (one for one in OPTIONAL if one in part and part[one] in (None, "", [])):
+            del part[key]
+        if part.get("kind") == "ram":
+            del part["tier"]
     for pool in (pool for node in machine["nodes"] for pool in node["hugepages"]):
         pool["free"] = pool["total"]
     for pool in config["pools"].values():
@@ -92,7 +106,19 @@ def _node(view: Json) -> Node:
         for pool in view["hugepages"]
     }
     memory = _number(view["memory_bytes"], MAX_BYTES)
-    return Node(_number(view["id"], 1023), view["kind"], _ids(view["cpus"]), memory, pools)
+    if (tier := view.get("tier")) not in (None, *get_args(Tier)):
+        raise ValueError(f"{quoted(tier)} is no tier")
+    ratings = (_number(view.get(key, 0)) for key in ("latency_ns", "bandwidth_mib_per_second"))
+    node = Node(
+        _number(view["id"], 1023),
+        view["kind"],
+        _ids(view["cpus"]),
+        memory,
+        pools,
+        next(ratings),
+        next(ratings),
+    )
+    return node._replace(initiators=_ids(view.get("initiators", "")), tier=tier)
 
 
 def _core(view: Json) -> Core:
@@ -115,6 +141,8 @@ def _device(view: Json) -> Device:
         _maybe(_text, view["pf"]),
         _maybe(_number, view["vf_index"]),
         _maybe(_number, view["memory_node"]),
+        _maybe(_text, view.get("pcie_root")),
+        tuple(map(_text, view.get("pcie_path", ()))),
     )
 
 

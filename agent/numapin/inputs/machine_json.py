@@ -21,6 +21,8 @@ def _device(device: Device, state: LinkState) -> Json:
         "pf": device.pf,
         "vf_index": device.vf_index,
         "memory_node": device.memory_node,
+        "pcie_root": device.pcie_root,
+        "pcie_path": list(device.pcie_path),
         **state._asdict(),
     }
 
@@ -38,6 +40,10 @@ def machine_json(machine: Machine, states: Mapping[str, LinkState] = NOTHING) ->
                 "kind": node.kind,
                 "cpus": str(node.cpus),
                 "memory_bytes": node.memory_bytes,
+                "tier": "normal" if node.id in machine.ram_nodes else node.tier,
+                "latency_ns": node.latency_ns or None,
+                "bandwidth_mib_per_second": node.bandwidth_mib or None,
+                "initiators": str(node.initiators),
                 "hugepages": [
                     {"page_bytes": size, **pool._asdict()} for size, pool in node.hugepages.items()
                 ],

@@ -18,10 +18,13 @@ from numapin.model.quantity import (
 )
 from numapin.model.request import (
     ACROSS_CORES,
+    CLOSENESSES,
     CORE_KINDS,
     CPU_POLICIES,
     FULL_CORES,
     IDLE_SIBLINGS,
+    MEMORY_POLICIES,
+    MEMORY_TIERS,
     OPTIONS,
     PARTITIONS,
     POLICIES,
@@ -45,6 +48,9 @@ CHOICES: Mapping[str, tuple[str, ...]] = {
     "cpu-policy": CPU_POLICIES,
     "core-kind": CORE_KINDS,
     "partition": PARTITIONS,
+    "closeness": CLOSENESSES,
+    "memory-tier": MEMORY_TIERS,
+    "memory-policy": MEMORY_POLICIES,
 }
 FLAGS = ("movable", "shared-cpus", "secondary-processes")
 SETTINGS = (*CHOICES, *FLAGS, "near", "options", "spec", "wake-latency", "governor", "scheduler")
@@ -139,6 +145,12 @@ def check_settings(request: Request, document: Field) -> None:
     ):
         hint = "use hw:cpu_policy=mixed or hw:cpu_thread_policy=isolate"
         raise document.error("a guest takes no shared-cpus, core-kind or idle-siblings", hint)
+    if request.is_guest and (request.closeness or request.memory_tier or request.memory_policy):
+        raise document.error(
+            "a guest takes no closeness, memory-tier or memory-policy", "leave it out"
+        )
+    if request.memory_policy == "prefer" and not request.memory_tier:
+        raise document.error("memory-policy: prefer needs a tier to prefer", "give memory-tier")
 
 
 def read_settings(table: Mapping[str, Field]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from numapin.ledger.records import plain
 from numapin.model.claim import Claim, UnknownField
 from numapin.model.errors import HostCannot
 from numapin.model.idset import IdSet
-from numapin.model.placement import Cell, DeviceGrant, MemoryGrant, Placement
+from numapin.model.placement import Cell, DeviceGrant, MemoryGrant, Placement, Rank
 from numapin.model.request import Request
 
 VERSION = 1
@@ -51,6 +51,10 @@ class _Reader:
             shared=IdSet.parse(data["shared"]),
         )
 
+    def _rank(self, data: Data, at: Place) -> Rank:
+        ids = {key: IdSet.parse(data[key]) for key in ("cpus", "mems")}
+        return Rank(**self._fields(Rank, data, at) | ids)
+
     def _placement(self, data: Data, at: Place) -> Placement:
         memory, devices = self._each(data, "memory", at), self._each(data, "devices", at)
         return Placement(**self._fields(Placement, data, at))._replace(
@@ -61,6 +65,7 @@ class _Reader:
             containers=tuple(self._placement(*one) for one in self._each(data, "containers", at)),
             cells=tuple(self._cell(*one) for one in self._each(data, "cells", at)),
             emulator=IdSet.parse(data.get("emulator", "")),
+            ranks=tuple(self._rank(*one) for one in self._each(data, "ranks", at)),
             idle=IdSet.parse(data.get("idle", "")),
             shared=IdSet.parse(data.get("shared", "")),
         )

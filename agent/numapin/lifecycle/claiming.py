@@ -106,6 +106,13 @@ def _other_units(session: Session, request: Request, target: Target) -> tuple[st
     return (f"these are in its cgroup, and share its grant: {', '.join(names)}",) if names else ()
 
 
+def _policy_warning(request: Request, target: Target) -> tuple[str, ...]:
+    """Only a process itself can set one."""
+    if request.memory_policy in (None, "bind") or target.launcher:
+        return ()
+    return (f"its memory-policy holds only for what numapin exec {request.name} starts",)
+
+
 def claim_on(session: Session, request: Request, placement: Placement, target: Target) -> Claim:
     """As it is to be. The effects add the rest."""
     claim = Claim(
@@ -120,7 +127,7 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
         pids=target.pids,
         is_new=bool(target.launcher and target.pids),
         process=target.process,
-        warnings=_other_units(session, request, target),
+        warnings=(*_other_units(session, request, target), *_policy_warning(request, target)),
     )
     if (
         placement.exclusive

@@ -86,7 +86,7 @@ def used_memory(
     beyond = {
         node.id: memory_use.unreclaimable(tree, node) - inventory.reserved_memory(node.id)
         for node in view.machine.nodes
-        if node.id in view.machine.ram_nodes
+        if node.id in view.machine.ram_nodes or node.id in inventory.tiered
     }
     if max(beyond.values(), default=0) <= 0:
         return

@@ -108,6 +108,7 @@ class Config(NamedTuple):
     steer_irqs: bool = True
     cap_memory: bool = False
     grow_hugepages: Mapping[int, int] = NOTHING  # the most bytes per node, by page size
+    weights: Mapping[str, int] = NOTHING  # of weighted interleaving, by tier or by node
     service: Service = Service()
     thresholds: Thresholds = Thresholds()
     kubernetes: Kubernetes = Kubernetes()

@@ -8,6 +8,8 @@ from numapin.model.idset import EMPTY, IdSet
 
 # "far" is memory without CPUs that no GPU claims: CXL, persistent or high-bandwidth memory.
 NodeKind = Literal["ram", "memoryless", "gpu", "far", "empty"]
+Tier = Literal["fast", "normal", "slow"]
+ACCELERATORS = ("03", "0b40", "12")  # PCI classes: GPUs, co-processors and other accelerators
 
 
 class Core(NamedTuple):
@@ -29,6 +31,10 @@ class Node(NamedTuple):
     cpus: IdSet
     memory_bytes: int  # hugepages included
     hugepages: Mapping[int, PagePool]  # by page size in bytes
+    latency_ns: int = 0  # these two are the firmware's ratings for reading, or 0
+    bandwidth_mib: int = 0  # a second
+    initiators: IdSet = EMPTY  # the nodes whose CPUs the firmware says that it serves best
+    tier: Tier | None = None  # of far memory: how it compares with those nodes' own
 
 
 class Device(NamedTuple):
@@ -44,6 +50,12 @@ class Device(NamedTuple):
     pf: str | None = None
     vf_index: int | None = None
     memory_node: int | None = None  # where a GPU's own memory appears
+    pcie_root: str | None = None  # its host bridge, such as pci0000:40. None if the tree is unknown
+    pcie_path: tuple[str, ...] = ()  # its bridges, from the root port down
+
+    @property
+    def is_accelerator(self) -> bool:
+        return f"{self.pci_class:06x}".startswith(ACCELERATORS)
 
     @property
     def name(self) -> str:
@@ -146,6 +158,22 @@ class Machine(_Hardware):
     def local_memory(self, cpus: IdSet) -> IdSet:
         """The RAM that is local to these CPUs. A node without any borrows the nearest."""
         return IdSet.of(self.nearest(node, self.ram_nodes) for node in self.nodes_of(cpus))
+
+    def served_by(self, node: Node) -> IdSet:
+        """The nodes whose CPUs far memory belongs to."""
+        with_cpus = self.nodes_of(self.cpus)
+        return (node.initiators & with_cpus) or IdSet.of([self.nearest(node.id, with_cpus)])
+
+    def tiered_memory(self, cpus: IdSet, tier: Tier | None = None) -> IdSet:
+        """The far memory that belongs to these CPUs: of one tier, or of any that is known."""
+        tiered = (
+            n for n in self.nodes if n.kind == "far" and n.id not in self.ram_nodes and n.tier
+        )
+        return IdSet.of(
+            n.id
+            for n in tiered
+            if tier in (None, n.tier) and self.served_by(n) & self.nodes_of(cpus)
+        )
 
     def home_of(self, device: Device) -> int | None:
         """The node whose CPUs are nearest the device."""

@@ -76,6 +76,15 @@ class Cell(NamedTuple):
         return IdSet.of(cpu for own, cpu in self.pins if own == vcpu) or self.shared
 
 
+class Rank(NamedTuple):
+    """The part of a grant that is for the worker of one GPU or accelerator."""
+
+    device: str
+    cpus: IdSet
+    mems: IdSet
+    nic: str | None = None  # the closest of those that the grant holds or is near
+
+
 class Placement(NamedTuple):
     name: str
     exclusive: bool
@@ -95,6 +104,7 @@ class Placement(NamedTuple):
     why: str = ""  # it is on these nodes
     idle: IdSet = EMPTY  # the other threads of its cores, which it holds and nobody uses
     shared: IdSet = EMPTY  # those that it may use beside its exclusive `cpus`
+    ranks: tuple[Rank, ...] = ()
 
     @property
     def held(self) -> IdSet:
@@ -135,6 +145,7 @@ class Placement(NamedTuple):
             cells=cells,
             emulator=self.emulator & usable,
             shared=self.shared & usable,
+            ranks=tuple(rank._replace(cpus=rank.cpus & usable) for rank in self.ranks),
         )
 
     def usable(self, taken: IdSet) -> IdSet:

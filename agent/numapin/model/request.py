@@ -15,6 +15,9 @@ CpuPolicy = Literal["static", "none"]
 Qos = Literal["Guaranteed", "Burstable", "BestEffort"]
 Partition = Literal["root", "isolated"]
 CoreKind = Literal["performance", "efficiency"]
+Closeness = Literal["switch", "root"]
+MemoryTier = Literal["fast", "slow"]
+MemoryPolicy = Literal["bind", "prefer", "interleave", "weighted"]
 Role = Literal["app", "init", "sidecar"]
 
 POLICIES: tuple[Policy, ...] = ("none", "best-effort", "restricted", "single-numa-node")
@@ -24,6 +27,9 @@ SCOPES: tuple[Scope, ...] = ("container", "pod")
 CPU_POLICIES: tuple[CpuPolicy, ...] = ("static", "none")
 PARTITIONS: tuple[Partition, ...] = ("root", "isolated")
 CORE_KINDS: tuple[CoreKind, ...] = ("performance", "efficiency")
+CLOSENESSES: tuple[Closeness, ...] = ("switch", "root")
+MEMORY_TIERS: tuple[MemoryTier, ...] = ("fast", "slow")
+MEMORY_POLICIES: tuple[MemoryPolicy, ...] = ("bind", "prefer", "interleave", "weighted")
 
 FULL_CORES = "full-pcpus-only"
 ACROSS_NODES = "distribute-cpus-across-numa"
@@ -90,6 +96,13 @@ class Request(NamedTuple):
     governor: str | None = None
     scheduler: str | None = None  # as model/scheduling.py spells it
     secondary_processes: bool = False  # of DPDK
+    closeness: Closeness | None = None
+    memory_tier: MemoryTier | None = None
+    memory_policy: MemoryPolicy | None = None
+
+    @property
+    def is_tiered(self) -> bool:
+        return bool(self.memory_tier) or self.memory_policy == "weighted"
 
     @property
     def tuning(self) -> list[str]:
@@ -113,7 +126,9 @@ class Request(NamedTuple):
     @property
     def is_tied(self) -> bool:
         """It wants something that only some nodes may have."""
-        return bool(self.vfs or self.devices or self.near or self.given or self.hugepages)
+        return bool(
+            self.vfs or self.devices or self.near or self.given or self.hugepages or self.is_tiered
+        )
 
     @property
     def near_workloads(self) -> tuple[str, ...]:

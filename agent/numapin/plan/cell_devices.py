@@ -9,10 +9,10 @@ from numapin.model.errors import BadInput
 from numapin.model.machine import Device
 from numapin.model.placement import DeviceGrant, Holding
 from numapin.model.request import PCI_POLICY, Request
-from numapin.plan.grant import Unfit, whole_groups
+from numapin.plan.devices import whole_groups
 from numapin.plan.inventory import Stock
 from numapin.plan.matching import Need
-from numapin.plan.supply import Supply, Terms
+from numapin.plan.supply import Supply, Terms, Unfit
 
 # How far from the cells each policy lets a device be, in the order in which that is tried.
 REACHES = {

@@ -15,9 +15,9 @@ from numapin.plan import cell_devices
 from numapin.plan.cell_devices import Option
 from numapin.plan.core import Amount
 from numapin.plan.cpus import pick_cpus
-from numapin.plan.grant import Unfit, device_memory, remarks, surplus, with_quota
+from numapin.plan.grant import device_memory, remarks, surplus, with_quota
 from numapin.plan.matching import Matching, Search
-from numapin.plan.supply import Demand, Miss, Supply, Terms
+from numapin.plan.supply import Demand, Miss, Supply, Terms, Unfit
 
 
 def _in_core_order(cores: Sequence[Core], cpus: int) -> list[int]:

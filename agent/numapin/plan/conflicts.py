@@ -17,7 +17,15 @@ def relocated(inventory: Inventory, placement: Placement) -> Placement:
         d._replace(pci_address=now.get((d.pf, d.vf_index), d.pci_address))
         for d in placement.devices
     )
-    return placement._replace(devices=tuple(devices))
+    grants = tuple(devices)
+    moved = {
+        old.pci_address: new.pci_address for old, new in zip(placement.devices, grants, strict=True)
+    }
+    ranks = (
+        r._replace(device=moved.get(r.device, r.device), nic=r.nic and moved.get(r.nic, r.nic))
+        for r in placement.ranks
+    )
+    return placement._replace(devices=grants, ranks=tuple(ranks))
 
 
 def conflicts(inventory: Inventory, placement: Placement, others: Sequence[Holding]) -> list[str]:
@@ -35,11 +43,13 @@ def conflicts(inventory: Inventory, placement: Placement, others: Sequence[Holdi
         ]
     elif not (cpus & machine.cpus) - supply.unshared:
         found.append(f"none of its shared {cpus.named('CPU')} is left")
-    if far := machine.local_memory(cpus) - placement.mems if placement.exclusive else IdSet():
+    is_local = placement.exclusive and not placement.mems & machine.tiered_memory(cpus)
+    if far := machine.local_memory(cpus) - placement.mems if is_local else IdSet():
         found.append(f"its CPUs are now on {far.named('node')}, outside its memory nodes")
     for node, page, size in placement.memory:
         at = machine.position.get(node)
         left = 0 if at is None or page not in supply.memory else supply.memory[page][at]
+        left = supply.tiered.get(node, left) if not page else left
         if left < size:
             what = f"{format_bytes(page)} hugepages" if page else "memory"
             found.append(

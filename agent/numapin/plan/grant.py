@@ -2,20 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device, Machine
 from numapin.model.placement import DeviceGrant, Holding, MemoryGrant, Placement
 from numapin.model.quantity import counted, format_bytes
-from numapin.model.request import FULL_CORES, Request
+from numapin.model.request import ACROSS_NODES, FULL_CORES, Request
 from numapin.plan.align import Alignment
-from numapin.plan.cpus import exact_sum, level, pick_cpus
-from numapin.plan.supply import Demand, Supply, Terms
-
-
-class Unfit(Exception):
-    """The amounts add up, but no choice of particular CPUs or devices does."""
+from numapin.plan.cpus import level, pick_cpus
+from numapin.plan.devices import choose_devices
+from numapin.plan.ranks import with_ranks
+from numapin.plan.supply import Demand, Supply, Terms, Unfit
+from numapin.plan.tiers import tiered_memory
 
 
 def cpu_weight(millicpus: int) -> int:
@@ -34,36 +34,6 @@ def choose_cpus(machine: Machine, tiers: Sequence[IdSet], count: int, terms: Ter
         f"{FULL_CORES}: no set of free whole cores makes exactly {counted(count, 'CPU')}; "
         f"a core has {counted(threads, 'thread')}"
     )
-
-
-def whole_groups(groups: Sequence[list[Device]], count: int) -> list[Device]:
-    """Exactly `count` devices if any IOMMU groups make that, else a few more, else none."""
-    for total in range(count, sum(map(len, groups)) + 1):
-        if chosen := exact_sum(groups, len, total):
-            return [device for group in chosen for device in group]
-    return []
-
-
-def _choose_devices(
-    supply: Supply, demand: Demand, count: int, nodes: IdSet, taken: set[str], before: Holding
-) -> list[Device]:
-    assert demand.stock
-    machine, inventory, usable = supply.machine, supply.inventory, []
-    for device in supply.free_devices(demand.stock.devices):
-        home = machine.home_of(device)
-        in_reach = count > demand.amount.request if home is None else home in nodes
-        if in_reach and taken.isdisjoint(d.pci_address for d in inventory.iommu_group(device)):
-            usable.append(device)
-    per_node = supply.count_per_node(usable)
-
-    def order(group: list[Device]) -> tuple[bool, int, bool]:
-        home = machine.home_of(group[0])
-        beside = 0 if home is None else per_node[machine.position[home]]
-        return home is None, -min(beside, count), group[0].pci_address not in before.devices
-
-    if chosen := whole_groups(sorted(inventory.by_iommu_group(usable), key=order), count):
-        return chosen
-    raise Unfit(f"{demand.label} shares its free devices with another pool of this request")
 
 
 def split_memory(supply: Supply, demand: Demand, tiers: Sequence[IdSet]) -> list[MemoryGrant]:
@@ -104,7 +74,7 @@ def remarks(machine: Machine, placement: Placement, anchors: Sequence[Device]) -
         f"{format_bytes(size)} of {f'{format_bytes(page)} hugepages' if page else 'memory'} "
         f"is on node {node}, {remote}"
         for node, page, size in placement.memory
-        if node not in local
+        if node not in local | machine.tiered_memory(cpus)
     ]
     for device in (*(machine.by_address[d.pci_address] for d in placement.devices), *anchors):
         if (home := machine.home_of(device)) is None:
@@ -128,17 +98,6 @@ def with_quota(placement: Placement, request: Request) -> Placement:
     return placement._replace(quota_millicpus=request.limit_millicpus, weight=weight)
 
 
-def _anchors(machine: Machine, request: Request, found: Alignment) -> Iterator[Device]:
-    """The devices that it is near. Of a pool, that is one on the chosen nodes."""
-    near = [demand for demand in found.demands if demand.kind == "near"]
-    for demand in near[: len(request.near)]:
-        nodes, devices = (
-            list(found.nodes(demand.resource)),
-            demand.stock.devices if demand.stock else (),
-        )
-        yield from sorted(devices, key=lambda device: machine.home_of(device) not in nodes)[:1]
-
-
 def _with_its_company(
     supply: Supply, request: Request, terms: Terms, placement: Placement
 ) -> Placement:
@@ -158,59 +117,101 @@ def _with_its_company(
     return placement
 
 
+def _exclusive_cpus(
+    supply: Supply, request: Request, terms: Terms, free: IdSet, beside: IdSet, before: Holding
+) -> IdSet:
+    machine, count = supply.machine, request.millicpus // 1000
+    cpus = choose_cpus(machine, [free & before.cpus, free & beside, free], count, terms)
+    if (again := free & before.cpus) and len(again) < count and FULL_CORES not in terms.options:
+        return again | choose_cpus(machine, [free - again], count - len(again), terms)
+    return cpus
+
+
+def _on_each_node(
+    machine: Machine, terms: Terms, free: IdSet, nodes: IdSet, count: int, before: Holding
+) -> IdSet | None:
+    """Evenly. None if some node would be left with none."""
+    step = max(len(core.cpus) for core in machine.cores) if FULL_CORES in terms.options else 1
+    pools = [free & machine.node(node).cpus for node in nodes]
+    shares = [step * n for n in level([len(pool) // step for pool in pools], count // step)]
+    if sum(shares) < count or not all(shares):
+        return None
+    with suppress(Unfit):
+        return IdSet.union(
+            choose_cpus(machine, [pool & before.cpus, pool], share, terms)
+            for pool, share in zip(pools, shares, strict=True)
+        )
+    return None
+
+
+def _cpus(
+    supply: Supply,
+    request: Request,
+    terms: Terms,
+    pool: IdSet,
+    nodes: IdSet,
+    homes: IdSet,
+    before: Holding,
+) -> IdSet:
+    """`homes` are the nodes of its devices."""
+    machine = supply.machine
+    if not terms.exclusive:
+        nodes |= homes if ACROSS_NODES in terms.options else EMPTY
+        return pool if terms.floats or terms.policy == "none" else pool & machine.cpus_of(nodes)
+    free, count = pool - supply.held_cpus, request.millicpus // 1000
+    follows = ACROSS_NODES in terms.options and len(homes) > 1
+    if follows and (even := _on_each_node(machine, terms, free, nodes | homes, count, before)):
+        return even
+    return _exclusive_cpus(
+        supply, request, terms, free & machine.cpus_of(nodes), machine.cpus_of(homes), before
+    )
+
+
+def _memory(
+    supply: Supply, request: Request, terms: Terms, found: Alignment, cpus: IdSet
+) -> tuple[list[MemoryGrant], IdSet]:
+    """With the nodes that it may take pages from."""
+    machine, local = supply.machine, supply.machine.local_memory(cpus)
+    choices = [local, found.nodes("memory"), machine.ram_nodes]
+    demands = [
+        d for d in found.demands if d.kind == "memory" and (d.page_bytes or not request.is_tiered)
+    ]
+    memory = [part for demand in demands for part in split_memory(supply, demand, choices)]
+    mems = machine.ram_nodes if terms.policy == "none" or not local else local
+    mems = (mems & request.own_mems) or mems
+    if request.is_tiered:
+        tiered, mems = tiered_memory(supply, request, cpus)
+        memory = [*tiered, *memory]
+    return memory, mems | IdSet.of(part.node for part in memory)
+
+
 def grant(
     supply: Supply, request: Request, terms: Terms, pool: IdSet, found: Alignment, before: Holding
 ) -> Placement:
-    machine = supply.machine
-    counts = {stock.name: count for stock, count in supply.inventory.stocks_for(request)}
-    chosen: list[Device] = []
-    devices: list[DeviceGrant] = []
-    for demand in (demand for demand in found.demands if demand.kind == "device"):
-        count, taken = counts[demand.label], {device.pci_address for device in chosen}
-        more = _choose_devices(supply, demand, count, found.nodes(demand.resource), taken, before)
-        chosen += more
-        devices += [DeviceGrant.of(d, demand.label) for d in more]
+    machine, chosen = supply.machine, choose_devices(supply, request, found, before)
+    devices = [DeviceGrant.of(d, label) for label, own in chosen.by_pool.items() for d in own]
+    held = [device for own in chosen.by_pool.values() for device in own]
     given = [supply.inventory.anchor(address) for address in request.given]
-    anchors = [*_anchors(machine, request, found), *given]
-    homes = [machine.home_of(device) for device in (*chosen, *anchors)]
-
-    cpus = pool if terms.floats else pool & machine.cpus_of(found.nodes("cpus"))
-    if terms.exclusive:
-        free = cpus - supply.held_cpus
-        beside = machine.cpus_of(IdSet.of(home for home in homes if home is not None))
-        tiers = [free & before.cpus, free & beside, free]
-        count = request.millicpus // 1000
-        cpus = choose_cpus(machine, tiers, count, terms)
-        if (again := free & before.cpus) and len(again) < count and FULL_CORES not in terms.options:
-            cpus = again | choose_cpus(machine, [free - again], count - len(again), terms)
-    elif terms.policy == "none":
-        cpus = pool
-
-    local = machine.local_memory(cpus)
-    memory = [
-        part
-        for demand in found.demands
-        if demand.kind == "memory"
-        for part in split_memory(supply, demand, [local, found.nodes("memory"), machine.ram_nodes])
-    ]
-    mems = machine.ram_nodes if terms.policy == "none" or not local else local
-    mems = (mems & request.own_mems) or mems
-    mems |= IdSet.of(part.node for part in memory)
-    mems |= device_memory(machine, (*chosen, *given))
+    anchors = [*chosen.anchors, *given]
+    homes = [machine.home_of(device) for device in (*held, *anchors)]
+    known = IdSet.of(home for home in homes if home is not None)
+    cpus = _cpus(supply, request, terms, pool, found.nodes("cpus"), known, before)
+    memory, mems = _memory(supply, request, terms, found, cpus)
     placement = Placement(
         name=request.name,
         exclusive=terms.exclusive,
         cpus=cpus,
-        mems=mems,
+        mems=mems | device_memory(machine, (*held, *given)),
         memory=tuple(memory),
         devices=tuple(devices),
         near=tuple(device.pci_address for device in anchors),
         preferred=found.fit.preferred and None not in homes,
         optimal=found.fit.optimal,
     )
+    counts = {stock.name: count for stock, count in supply.inventory.stocks_for(request)}
     notes = (*surplus(counts, devices), *remarks(machine, placement, anchors))
     if terms.exclusive:
         placement = _with_its_company(supply, request, terms, placement)
     elif request.tuning:
         notes += (f"only exclusive CPUs get {', '.join(request.tuning)}, and it has none",)
-    return with_quota(placement, request)._replace(notes=notes)
+    return with_ranks(machine, with_quota(placement, request)._replace(notes=notes))

@@ -96,6 +96,13 @@ class Inventory:
         self.grantable = machine.cpus_of(IdSet.of(self.node_ids)) - self.reserved
         self.beside_reserved = machine.whole_cores(self.reserved) & self.grantable
         self.memory = self._memory()
+        self.has_tree = any(device.pcie_root for device in machine.devices)
+        self.tiered = {
+            node.id: node.memory_bytes
+            - sum(size * pool.total for size, pool in node.hugepages.items())
+            for node in machine.nodes
+            if node.kind == "far" and node.tier
+        }
         self._groups: dict[int, list[Device]] = {}
         for device in machine.devices:
             if device.iommu_group is not None and not device.is_bridge:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from numapin.model.placement import Holding
+from numapin.model.idset import EMPTY
+from numapin.model.placement import ORDINARY, Holding
 from numapin.model.results import Free
 from numapin.plan.inventory import Inventory
 from numapin.plan.supply import Supply
@@ -17,7 +18,11 @@ def free_by_node(inventory: Inventory, holdings: Sequence[Holding]) -> list[Free
     counts = {
         name: supply.count_per_node(supply.free_devices(all_)) for name, all_ in stocks.items()
     }
-    return [
+    tiered = [
+        Free(node, node in supply.drained, EMPTY, {ORDINARY: size}, {})
+        for node, size in supply.tiered.items()
+    ]
+    with_cpus = [
         Free(
             node.id,
             node.id in supply.drained,
@@ -32,3 +37,4 @@ def free_by_node(inventory: Inventory, holdings: Sequence[Holding]) -> list[Free
         for at, node in enumerate(machine.nodes)
         if node.cpus or any(sizes[at] for sizes in inventory.memory.values())
     ]
+    return [*with_cpus, *tiered]

@@ -6,10 +6,10 @@ from typing import TypeVar
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Holding, MemoryGrant, Placement
 from numapin.model.request import Request
-from numapin.plan.grant import Unfit, choose_cpus, cpu_weight, with_quota
+from numapin.plan.grant import choose_cpus, cpu_weight, with_quota
 from numapin.plan.inventory import Inventory
 from numapin.plan.single import place_single
-from numapin.plan.supply import Miss, Supply, terms_for
+from numapin.plan.supply import Miss, Supply, Unfit, terms_for
 
 K = TypeVar("K")
 
@@ -142,6 +142,7 @@ def _container_scope(
         optimal=all(part.optimal for part in parts),
         notes=tuple(f"{part.name}: {note}" for part in parts for note in part.notes),
         containers=tuple(parts),
+        ranks=tuple(rank for part in parts for rank in part.ranks),
         idle=IdSet.union(part.idle for part in parts),
         shared=IdSet.union(part.shared for part in parts),
     )

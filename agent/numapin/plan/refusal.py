@@ -14,7 +14,7 @@ def spoken(demand: Demand, amount: int) -> str:
     if demand.page_bytes:
         return counted(amount // demand.page_bytes, f"{format_bytes(demand.page_bytes)} hugepage")
     if demand.stock is None:
-        return f"{format_bytes(amount)} of memory"
+        return f"{format_bytes(amount)} of {demand.label}" if amount > 1 else demand.label
     if demand.kind == "near":
         return demand.label
     return f"{counted(amount, demand.stock.noun)} of {demand.label}"

@@ -1,16 +1,18 @@
 """Places one set of amounts: a plain workload, a guest, a container, or a pod taken as a whole."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.placement import Holding, Placement
 from numapin.model.request import Request
 from numapin.plan.align import Aligner, Alignment, rank
+from numapin.plan.close_nodes import with_close_devices
 from numapin.plan.core import Fit
-from numapin.plan.grant import Unfit, grant
+from numapin.plan.grant import grant
 from numapin.plan.inventory import Inventory
 from numapin.plan.reasons import why
-from numapin.plan.supply import Miss, Supply, Terms, supply_for, terms_for
+from numapin.plan.supply import Miss, Supply, Terms, Unfit, supply_for, terms_for
 
 NOWHERE = Holding("")
 
@@ -70,6 +72,20 @@ def place_single(
 ) -> Placement | Miss:
     """`before` holds the CPUs and devices to take again, where that costs no alignment."""
     terms = terms_for(request, inventory.config)
+    place = partial(_sparing_reserved, inventory, terms=terms, holdings=holdings, before=before)
+    has_devices = (request.vfs or request.devices) and not request.is_guest
+    if has_devices and (request.closeness or inventory.has_tree):
+        return with_close_devices(inventory, request, holdings, place, bool(before.devices))
+    return place(request)
+
+
+def _sparing_reserved(
+    inventory: Inventory,
+    request: Request,
+    terms: Terms,
+    holdings: Sequence[Holding],
+    before: Holding,
+) -> Placement | Miss:
     last = shunned(inventory, terms) - before.cpus
     if last and not request.is_guest and not any(last <= holding.cpus for holding in holdings):
         apart = [*holdings, Holding("the host", last, sharable=True)]

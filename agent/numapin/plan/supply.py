@@ -69,6 +69,10 @@ def terms_for(request: Request, config: Config) -> Terms:
     )
 
 
+class Unfit(Exception):
+    """The amounts add up, but no choice of particular CPUs or devices does."""
+
+
 class Demand(NamedTuple):
     kind: Literal["cpus", "memory", "device", "near"]
     label: str
@@ -103,8 +107,11 @@ class Supply:
         self.unshared = IdSet.union(holding.cpus for holding in holdings if not holding.sharable)
         self.held_devices = {address for holding in holdings for address in holding.devices}
         self.memory = {size: list(amounts) for size, amounts in inventory.memory.items()}
+        self.tiered = dict(inventory.tiered)
         for node, size, amount in (grant for holding in holdings for grant in holding.memory):
-            if size in self.memory and (at := self.machine.position.get(node)) is not None:
+            if node in self.tiered and size == ORDINARY:
+                self.tiered[node] = max(self.tiered[node] - amount, 0)
+            elif size in self.memory and (at := self.machine.position.get(node)) is not None:
                 self.memory[size][at] = max(self.memory[size][at] - amount, 0)
         self.outside, self.drained = EMPTY, IdSet.union(holding.drained for holding in holdings)
         if within:
@@ -134,6 +141,7 @@ class Supply:
         machine = self.machine
         if not self.drained:
             return
+        self.tiered |= {node: 0 for node in self.tiered if node in self.drained}
         if not floats:
             self.outside |= machine.cpus_of(self.drained)
             self.held_cpus |= self.outside
@@ -145,6 +153,28 @@ class Supply:
         self.held_devices |= {
             d.pci_address for d in machine.devices if d.node is not None and d.node in self.drained
         }
+
+    def ordinary_left(self, node: int) -> int:
+        return (
+            self.tiered[node]
+            if node in self.tiered
+            else self.memory[ORDINARY][self.machine.position[node]]
+        )
+
+    def tier_demand(self, request: Request) -> Demand:
+        """It counts for the nodes whose CPUs that memory belongs to."""
+        machine, is_mixed = self.machine, request.memory_policy in ("interleave", "weighted")
+        capacity, free = [], []
+        for at, node in enumerate(machine.nodes):
+            own = machine.tiered_memory(node.cpus - self.outside, request.memory_tier)
+            beside = is_mixed and bool(own or not request.memory_tier)
+            capacity.append(
+                sum(self.inventory.tiered[n] for n in own)
+                + beside * self.inventory.memory[ORDINARY][at]
+            )
+            free.append(sum(self.tiered[n] for n in own) + beside * self.memory[ORDINARY][at])
+        label = f"{request.memory_tier} memory" if request.memory_tier else "memory"
+        return Demand("memory", label, Amount(capacity, free, request.memory_bytes or 1))
 
     def crowded(self) -> list[int]:
         """By node: the ordinary memory that neighbours have."""
@@ -266,7 +296,10 @@ class Supply:
     def demands(self, request: Request, terms: Terms, cpu_pool: IdSet) -> list[Demand]:
         return [
             self.cpu_demand(request, terms, cpu_pool),
-            *self.memory_demands(request.memory_bytes, request.hugepages),
+            *([self.tier_demand(request)] if request.is_tiered else ()),
+            *self.memory_demands(
+                0 if request.is_tiered else request.memory_bytes, request.hugepages
+            ),
             *self.device_demands(request, terms),
         ]
 

@@ -20,7 +20,7 @@ def wrapped(first: str, text: str) -> Iterator[str]:
 
 
 def field(label: str, text: str) -> Iterator[str]:
-    return wrapped(f"  {label:<10}", text)
+    return wrapped(f"  {label:<9} ", text)
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -10,6 +10,7 @@ import jinja2
 from numapin.model.idset import IdSet
 from numapin.model.machine import Machine, Node
 from numapin.model.quantity import counted, format_bytes, format_duration
+from numapin.reports import pcie
 from numapin.verify.check import Check, Result, Verification
 
 WIDTH, GAP, PAD, CELL, LINE = 1080, 56, 14, 26, 26
@@ -78,6 +79,7 @@ def _rows(node: Node, machine: Machine, results: Sequence[Result]) -> Iterator[R
         owner = next((r for r in results if device.pci_address in r.subject.devices), None)
         if device.node == node.id and (owner or (device.netdevs and not device.pf)):
             kind = "VF" if device.pf else "NIC" if device.netdevs else "PCI"
+            kind = "GPU" if device.is_accelerator else kind
             yield Row(f"{kind} {device.name}", owner, device.pci_address)
 
 
@@ -86,7 +88,7 @@ def _box(node: Node, machine: Machine, results: Sequence[Result], width: float) 
     top = max((cell.y + 28 for cell in cells), default=40)
     rows = [row._replace(y=top + n * LINE) for n, row in enumerate(_rows(node, machine, results))]
     memory = format_bytes(node.memory_bytes) if node.memory_bytes else "no memory"
-    kind = {"gpu": " GPU", "far": " far"}.get(node.kind, "")
+    kind = {"gpu": " GPU", "far": f" {node.tier or 'far'}"}.get(node.kind, "")
     return Box(node.id, memory + kind, cells, rows, top + len(rows) * LINE + 6)
 
 
@@ -186,6 +188,7 @@ def render(machine: Machine, report: Verification) -> str:
         colours={r.subject.name: COLOURS[n % len(COLOURS)] for n, r in enumerate(results)},
         boxes=boxes.values(),
         arrows=arrows,
+        pcie=[*pcie.tree(machine), *pcie.matrix(machine)],
         histograms={result.subject.name: _histograms(result) for result in results},
         empty=IdSet.of(node.id for node in machine.nodes if node.kind == "empty"),
         width=width,

@@ -43,6 +43,10 @@ def placement(granted: Placement) -> Json:
         "mems": str(granted.mems),
         "devices": [device.pci_address for device in granted.devices],
         "memory": [grant._asdict() for grant in granted.memory],
+        "ranks": [
+            rank._asdict() | {"cpus": str(rank.cpus), "mems": str(rank.mems)}
+            for rank in granted.ranks
+        ],
         "quota_millicpus": granted.quota_millicpus or None,
         "weight": granted.weight or None,
         "warnings": list(granted.notes),

@@ -38,6 +38,12 @@ def placement(granted: Placement) -> Iterator[str]:
         yield from field(f"{format_bytes(page)} pages" if page else "memory", sizes)
     if granted.devices:
         yield from field("devices", " ".join(device.pci_address for device in granted.devices))
+    for number, rank in enumerate(granted.ranks if len(granted.ranks) > 1 else ()):
+        nic = f", NIC {rank.nic}" if rank.nic else ""
+        yield from field(
+            f"rank {number}",
+            f"{rank.device}: {rank.cpus.named('CPU')}, {rank.mems.named('node')}{nic}",
+        )
     for part in granted.containers:
         yield from field("container", f"{part.name}: {_cpus(part)}")
     for index, cell in enumerate(granted.cells):

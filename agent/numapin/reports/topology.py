@@ -6,6 +6,7 @@ from itertools import groupby
 from numapin.model.idset import IdSet
 from numapin.model.machine import LinkState, Machine, Node
 from numapin.model.quantity import counted, format_bytes
+from numapin.reports import pcie
 from numapin.reports.layout import WIDTH, field, wrapped
 
 WITHOUT_CPUS = {
@@ -32,6 +33,17 @@ def _devices(machine: Machine, states: Mapping[str, LinkState], node: int | None
         yield from field(label, "  ".join(filter(None, facts)))
 
 
+def _tier(machine: Machine, node: Node) -> str:
+    """Nothing for ordinary memory that has no rating."""
+    ratings = [f"{node.latency_ns} ns"] * bool(node.latency_ns)
+    ratings += [f"{format_bytes(node.bandwidth_mib << 20)}/s"] * bool(node.bandwidth_mib)
+    rated = f"; rated {' and '.join(ratings)}" if ratings else ""
+    if node.kind == "far" and node.id not in machine.ram_nodes and machine.nodes_of(machine.cpus):
+        served = machine.served_by(node).named("node")
+        return f"{node.tier or 'unknown'}, for the CPUs of {served}{rated}"
+    return rated and f"normal{rated}" if node.kind != "gpu" else ""
+
+
 def _node(machine: Machine, node: Node) -> Iterator[str]:
     cores = machine.cores_by_position[machine.position[node.id]]
     memory = format_bytes(node.memory_bytes) if node.memory_bytes else "no memory"
@@ -43,6 +55,8 @@ def _node(machine: Machine, node: Node) -> Iterator[str]:
     yield from field("cpus", str(node.cpus))
     for kind in sorted({core.kind for core in cores} - {0}):
         yield from field("slower", str(IdSet.union(c.cpus for c in cores if c.kind == kind)))
+    if tier := _tier(machine, node):
+        yield from field("tier", tier)
     for page, pool in node.hugepages.items():
         if pool.total:
             yield from field(f"{format_bytes(page)} pages", f"{pool.free} of {pool.total} free")
@@ -74,13 +88,16 @@ def text(machine: Machine, states: Mapping[str, LinkState]) -> Iterator[str]:
             yield from field(label, str(cpus))
     if homeless := machine.cpus - IdSet.union(node.cpus for node in machine.nodes):
         yield from field("no node", f"{homeless} (never granted exclusively)")
-    for (kind, size), group in groupby(machine.nodes, lambda node: (node.kind, node.memory_bytes)):
+    for (kind, size, tier), group in groupby(
+        machine.nodes, lambda node: (node.kind, node.memory_bytes, _tier(machine, node))
+    ):
         alike = list(group)
         if kind in WITHOUT_CPUS:
             each = " each" if len(alike) > 1 else ""
             amount = f", {format_bytes(size)}{each}" if size else ""
             ids = IdSet.of(node.id for node in alike)
             yield from wrapped("", f"{ids.named('node')}: {WITHOUT_CPUS[kind]}{amount}")
+            yield from field("tier", tier) if tier else ()
         for node in alike:
             if kind not in WITHOUT_CPUS:
                 yield from _node(machine, node)
@@ -89,3 +106,5 @@ def text(machine: Machine, states: Mapping[str, LinkState]) -> Iterator[str]:
         yield "node unknown:"
         yield from unknown
     yield from _distances(machine)
+    yield from pcie.tree(machine)
+    yield from pcie.matrix(machine)

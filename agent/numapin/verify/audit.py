@@ -12,7 +12,7 @@ from numapin.model.errors import BadInput
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Machine
 from numapin.model.placement import Holding
-from numapin.verify import cpus, devices, intruders, memory, quiet, resident
+from numapin.verify import cpus, devices, intruders, memory, pcie, quiet, resident
 from numapin.verify.check import SEVERITIES, Check, Finding, Severity, Subject, some
 from numapin.verify.kubelet import KubeletNode
 
@@ -311,5 +311,6 @@ def audit(machine: Machine, limits: Thresholds, tree: Tree) -> Audit:
             text = f"shares {both.named('CPU')} with {second.name}"
             findings.append(Finding("error", first.name, "overlap", text, "give each its own CPUs"))
     findings += _quiet_cpus(pinned, machine, tree)
+    findings += pcie.findings(machine, tree)
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return Audit(pinned, findings, node.summary())

@@ -8,7 +8,7 @@ from numapin.host.tree import Tree
 from numapin.model.config import Fence
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Device, Machine
-from numapin.model.placement import Cell
+from numapin.model.placement import Cell, Rank
 from numapin.model.request import NOTHING
 
 Verdict = Literal["ok", "failed", "not measured"]
@@ -35,6 +35,8 @@ class Subject(NamedTuple):
     only: tuple[int, ...] = ()  # the processes that it is, where that is not its whole cgroup
     is_placed: bool = True  # if not, nobody promised it CPUs of its own
     shared: IdSet = EMPTY  # those that it may use beside its exclusive ones
+    tiers: IdSet = EMPTY  # the nodes of fast or slow memory that it was granted
+    ranks: tuple[Rank, ...] = ()
 
     def pids(self, tree: Tree) -> list[int]:
         if self.only:
@@ -51,9 +53,10 @@ class Subject(NamedTuple):
         return [machine.by_address[a] for a in self.devices if a in machine.by_address]
 
     def local_nodes(self, machine: Machine) -> IdSet:
-        """Memory here is not remote. That includes its own GPU's."""
+        """Memory here is not remote. That includes its own GPU's, and a tier that it asked for."""
         gpus = (d.memory_node for d in self.owned(machine) if d.memory_node is not None)
-        return machine.local_memory(self.cpus) | self.cpu_nodes(machine) | IdSet.of(gpus)
+        tiers = self.tiers and self.tiers & machine.tiered_memory(self.cpus)
+        return machine.local_memory(self.cpus) | self.cpu_nodes(machine) | IdSet.of(gpus) | tiers
 
 
 class Coverage(NamedTuple):

@@ -6,6 +6,7 @@ from numapin.lifecycle.health import UNPLACED_REMEDY, runs_unplaced
 from numapin.lifecycle.preview import named
 from numapin.lifecycle.view import View
 from numapin.model.claim import Claim
+from numapin.model.idset import EMPTY
 from numapin.model.machine import Machine
 from numapin.verify.check import SETTING, Check, Result, Subject, Verification, unmeasured
 from numapin.verify.examine import Examination, verification
@@ -38,6 +39,8 @@ def _subject(claim: Claim, machine: Machine) -> Subject:
         narrows=claim.narrows,
         by_hand=by_hand,
         shared=placement.shared,
+        tiers=placement.mems - machine.ram_nodes if claim.request.is_tiered else EMPTY,
+        ranks=placement.ranks,
     )
 
 
@@ -84,6 +87,6 @@ def verify(
     active, results = irqs.read_irqs(tree), []
     for subject in subjects:
         one = Examination(subject, window, view.config.thresholds, unmovable_irqs(view.saved))
-        checks = [*one.settings(), *one.memory(), *one.network(), *one.quiet(active)]
+        checks = [*one.settings(), *one.memory(), *one.ranks(), *one.network(), *one.quiet(active)]
         results.append(one.with_noise(one.result(checks)))
     return verification([*results, *stopped], window, probes)

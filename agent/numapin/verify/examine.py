@@ -18,6 +18,7 @@ from numapin.verify import (
     memory,
     noise,
     quiet,
+    ranks,
     resident,
     traffic,
 )
@@ -147,6 +148,12 @@ class Examination:
         migrated = window.totals.migrated_pages
         yield self._sampled(
             "migrations", lambda: memory.migrations(self.sample, self.owner, migrated, limits)
+        )
+
+    def ranks(self) -> Iterator[Check]:
+        return map(
+            self._if_it_stayed,
+            ranks.ranks(self.subject, self.machine, self._areas, self.limits, LIVE),
         )
 
     @property

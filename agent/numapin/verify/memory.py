@@ -16,6 +16,8 @@ LEAST_REMOTE_BYTES = 256 * KI  # less than this stays in a core's own cache
 LEAST_PAGES = 16
 REMEDY = "give its CPUs' node to cpuset.mems and restart it, or place it where its memory fits"
 CACHE_REMEDY = "drop those files from the page cache, and have it read them again itself"
+SLOW_REMEDY = "take that node out of its cpuset or memory policy, or ask for memory-tier = slow"
+DEMOTION_REMEDY = "free memory on its node, or write false to /sys/kernel/mm/numa/demotion_enabled"
 SPANS_NODES = (
     "its threads run on several nodes, and nothing shows which of them uses which page",
     "keep each of its processes on one node, or rely on the access check",
@@ -55,6 +57,14 @@ def _nodes_without_data(pieces: Sequence[Piece], limit: float) -> IdSet:
     return empty
 
 
+def _on_slow_nodes(found: Resident, kinds: Sequence[str]) -> int:
+    """Those that belong to its CPUs, and that it did not ask for."""
+    pieces = found.of(*kinds) if found.slow else ()
+    return sum(
+        by_node.get(node, 0) for _, by_node, home in pieces for node in found.slow - home.nodes
+    )
+
+
 def _judged(name: str, found: Resident, kinds: Sequence[str], limit: float) -> Check:
     # Each kind also counts without those after it, or cold files could outweigh a remote heap.
     splits = [split(found.of(*kinds[: end + 1])) for end in range(len(kinds))]
@@ -68,6 +78,15 @@ def _judged(name: str, found: Resident, kinds: Sequence[str], limit: float) -> C
     cure = REMEDY
     if guilty and 2 * splits[0].remote < whole.remote:
         cure = CACHE_REMEDY
+    if slow := _on_slow_nodes(found, kinds):
+        remote = (
+            f"{format_bytes(whole.remote - slow)} remote" if whole.remote > slow else "none remote"
+        )
+        summary = f"{format_bytes(whole.local)} local, {format_bytes(slow)} slow"
+        summary += f" ({percent(slow, sum(whole))}), {remote}"
+        summary += "; the kernel has demoted pages" * found.is_demoted
+        if 2 * slow >= whole.remote:
+            cure = DEMOTION_REMEDY if found.is_demoted else SLOW_REMEDY
     if not guilty and (empty := _nodes_without_data(found.of("huge", *DATA), limit)):
         summary = f"threads run on {empty.named('node')}, where it has next to none of its data"
         cure, guilty = "pin those threads beside the data", [whole]
@@ -84,7 +103,8 @@ def _judged(name: str, found: Resident, kinds: Sequence[str], limit: float) -> C
             if (text := by_node_text(found.of(kind)))
         ],
         local_bytes=whole.local,
-        remote_bytes=whole.remote,
+        remote_bytes=whole.remote - slow,
+        slow_bytes=slow,
         bytes_by_kind={
             kind: {str(n): size for n, size in bytes_by_node(found.of(kind)).items()}
             for kind in shown

@@ -1,12 +1,14 @@
 """A tree that keeps what is read through it, which makes a snapshot hold just what is needed."""
 
 import io
+import posixpath
 import re
 import tarfile
 from typing import BinaryIO
 
 from numapin.host.areas import without_names
 from numapin.host.device_use import DEVICE_FILES
+from numapin.host.sysfs import PCI
 from numapin.host.tree import SNAPSHOT_VERSION, Tree
 from numapin.integrations.kubernetes import kubelet
 
@@ -63,6 +65,14 @@ class Recorder:
             self._links[path] = target
         return target
 
+    def _resolved(self, path: str) -> str:
+        """What was read through a device's link belongs where that leads."""
+        if (found := re.match(rf"({PCI}/[^/]+)(/.*)", path)) and (
+            target := self._links.get(found[1])
+        ):
+            return posixpath.normpath(f"{PCI}/{target}{found[2]}")
+        return path
+
     def save(self, file: BinaryIO) -> None:
         known = {*self._files, *self._links, *self._folders}
         parents = {
@@ -74,7 +84,10 @@ class Recorder:
         files |= dict.fromkeys(self._listed - known - parents, "")
         with tarfile.open(fileobj=file, mode="w:gz") as archive:
             for path in sorted({*files, *self._links, *self._folders}):
-                member, data = tarfile.TarInfo(path), f"{files.get(path, '')}\n".encode()
+                member, data = (
+                    tarfile.TarInfo(self._resolved(path)),
+                    f"{files.get(path, '')}\n".encode(),
+                )
                 if path in self._links:
                     member.type, member.linkname = tarfile.SYMTYPE, self._links[path]
                 elif path in files:

@@ -37,6 +37,8 @@ class Resident(NamedTuple):
     pieces: Sequence[Piece]
     coverage: Coverage
     obstacle: tuple[str, str] | None = None
+    slow: IdSet = EMPTY  # the nodes of slow memory that belong to its CPUs
+    is_demoted: bool = False  # the kernel moves cold pages there
 
     def of(self, *kinds: str) -> list[Piece]:
         return [piece for piece in self.pieces if piece.kind in kinds]
@@ -164,4 +166,6 @@ def resident(
         obstacle = reason, "run as root, or keep its data on a local file system"
     if None in areas.values() or not any(areas.values()):
         obstacle = "its numa_maps cannot be read", "run as root, on a NUMA kernel"
-    return Resident(pieces, _coverage(subject, areas, tree), obstacle)
+    slow = machine.tiered_memory(subject.cpus, "slow")
+    is_demoted = bool(slow) and memory_use.has_demoted(tree, subject.cgroup)
+    return Resident(pieces, _coverage(subject, areas, tree), obstacle, slow, is_demoted)

@@ -1,0 +1,1 @@
+"""CUDA, NCCL and the launchers of GPU workers."""
