@@ -107,12 +107,15 @@ def optimum(switches, requests):
     )
 
 
-def pairs():
+def pairs(overloaded):
+    """Requests come until they want each GPU that has a NIC under its switch, or every GPU."""
     rng, totals = random.Random(16), numpy.zeros(3, int)
     for _ in range(TRACES):
         switches = [(s // 2, rng.choice([2, 2, 4]), rng.choice([0, 2, 4, 8])) for s in range(4)]
         machine, requests = server(switches), []
-        while sum(request.devices["gpu"] for request in requests) < sum(s[1] for s in switches):
+        while sum(request.devices["gpu"] for request in requests) < sum(
+            s[1] for s in switches if s[2] or overloaded
+        ):
             gpus = rng.choice([1, 1, 1, 2])
             requests.append(
                 Request(f"w{len(requests)}", 4000 * gpus, devices={"gpu": gpus, "vf": 1})
@@ -120,12 +123,11 @@ def pairs():
         ours, blind = (paired(machine, own, requests) for own in (machine, without_tree(machine)))
         totals += ours, optimum(switches, requests), blind
     ours, best, blind = totals
-    measured = (
-        f"{ours}; optimum {best}; {1 - ours / best:.1%} fewer. By the order of addresses: {blind}"
-    )
-    row("requests with a same-switch pair", measured, "3%", ours >= 0.97 * best)
+    measured = f"{ours}; optimum {best}; {1 - ours / best:.1%} fewer; with no tree {blind}"
+    row(f"same-switch pairs{', overloaded' * overloaded}", measured, "3%", ours >= 0.97 * best)
 
 
 def report():
     speed()
-    pairs()
+    pairs(overloaded=False)
+    pairs(overloaded=True)

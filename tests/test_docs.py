@@ -60,7 +60,10 @@ def test_every_command_line_parses():
 def test_every_example_file_works(plan, machine):
     """Each request is planned under the config that its page gives."""
     machine.times(2, cores=16, threads=2, memory=256 << 30, pages={1 << 30: 8})
-    machine.nic("ens1f0", 1, 1, vfs=4).gpus(0, 1)
+    machine.nic("ens1f0", 1, 1, vfs=4)
+    for number in range(8):
+        machine.switch(bus := 0x10 * (number + 1), number // 4)
+        machine.put(f"sys/bus/pci/devices/0000:{bus + 2:02x}:01.0/vendor", "0x15b3")
     configs, planned = {"service": '[pools.fronthaul]\npf = "ens1f0"'}, 0
     for name, text in examples("toml"):
         if text.startswith("["):

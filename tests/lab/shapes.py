@@ -1,6 +1,7 @@
 """The guests that the lab can boot, and the QEMU arguments that give each its hardware."""
 
 from dataclasses import dataclass
+from itertools import product
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Shape:
     counts_instructions: bool = False  # its clock then advances a nanosecond for each
     is_fresh: bool = (
         False  # no IOMMU is on and no VF is made, and it can restart with other arguments
+    has_gpus: bool = False  # and a node of slow memory
     )
 
     @property
@@ -32,13 +34,36 @@ class Shape:
     def systemd(self):
         return "init=" not in self.kernel_arguments
 
+    def _switches(self):
+        """Two on each node, each with a display that stands for a GPU, and a NIC."""
+        for node in range(self.nodes):
+            yield f"-device pxb-pcie,id=pxb{node},bus_nr={64 * (node + 1)},numa_node={node},bus=pcie.0"
+            for n in (2 * node, 2 * node + 1):
+                yield f"-device pcie-root-port,id=rp{n},bus=pxb{node},chassis={n + 1},slot=0"
+                yield f"-device x3130-upstream,id=up{n},bus=rp{n}"
+                for slot in (1, 2):
+                    yield f"-device xio3130-downstream,id=down{n}{slot},bus=up{n},chassis={n + 1},slot={slot}"
+                yield f"-device bochs-display,bus=down{n}1,romfile="
+                yield f"-netdev hubport,id=n{n},hubid=0 -device igb,bus=down{n}2,netdev=n{n},romfile="
+
+    def _slow_node(self):
+        """It belongs to the last node with CPUs."""
+        slow = self.nodes
+        yield f"-machine hmat=on -object memory-backend-ram,id=slow,size={self.node_mib}M"
+        yield f"-numa node,nodeid={slow},memdev=slow,initiator={slow - 1}"
+        for source, target in product(range(self.nodes), range(slow + 1)):
+            worse = 1 + (target == slow) * 2 + (source != min(target, slow - 1))
+            pair = f"-numa hmat-lb,initiator={source},target={target},hierarchy=memory"
+            yield f"{pair},data-type=access-latency,latency={100 * worse}"
+            yield f"{pair},data-type=access-bandwidth,bandwidth={24 // worse}G"
+
     def hardware(self):
         per_node = self.cores_per_node * self.threads
         args = [
-            f"-m {self.nodes * self.node_mib}M",
+            f"-m {(self.nodes + self.has_gpus) * self.node_mib}M",
             f"-smp {self.nodes * per_node},sockets={self.nodes},"
             f"cores={self.cores_per_node},threads={self.threads}",
-            "" if self.is_arm else "-device intel-iommu",
+            "" if self.is_arm or self.has_gpus else "-device intel-iommu",
         ]
         for node in range(self.nodes):
             cpus = f"{node * per_node}-{(node + 1) * per_node - 1}"
@@ -55,6 +80,8 @@ class Shape:
                 f"-netdev hubport,id=n{i},hubid={i // 2}",
                 f"-device igb,bus=rp{i},netdev=n{i},romfile=",
             ]
+        if self.has_gpus:
+            args += [*self._switches(), *self._slow_node()]
         if self.lived_in:
             args += [
                 "-blockdev null-co,node-name=zeroes,size=67108864,read-zeroes=on",
@@ -72,6 +99,7 @@ SHAPES = {
         Shape("tools", "tools", 2, 4, 2, 2048, (0, 1), NO_TUNED),
         Shape("fresh", "tools", 2, 4, 2, 3072, (0, 1), NO_TUNED, is_fresh=True),
         Shape("fresh-three", "tools", 3, 4, 1, 3072, (0, 2), NO_TUNED, is_fresh=True),
+        Shape("gpus", "mpi", 2, 4, 1, 1024, has_gpus=True),
         Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
         Shape("eight-node", "trixie", 8, 2, 1, 768),
         Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),

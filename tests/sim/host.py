@@ -9,6 +9,7 @@ from numapin.host import cgroups as cgroupfs
 from numapin.host import procfs
 from numapin.host.irqs import NET, WORKQUEUES
 from numapin.host.sysfs import CPUS, NODES, PCI
+from numapin.host.tiers import WEIGHTS
 from numapin.model.errors import HostCannot, WriteFailed
 from numapin.model.idset import IdSet
 from numapin.model.scheduling import Scheduling
@@ -74,6 +75,8 @@ class SimulatedHost:
         tree.put("proc/sys/kernel/osrelease", f"{self.linux}.0")
         tree.put("proc/sys/kernel/numa_balancing", "1")
         tree.put("proc/sys/kernel/sched_rt_runtime_us", "950000")
+        for node in self.hardware.nodes if self.modern else ():
+            tree.put(f"{WEIGHTS}/node{node}", "1")
         tree.put("proc/cmdline", "quiet")
         tree.put("proc/mounts", "hugetlbfs /dev/hugepages hugetlbfs rw,pagesize=2M 0 0")
         tree.put("dev/hugepages", {})
@@ -164,7 +167,7 @@ class SimulatedHost:
                 self.network.named(found[1]).interface.queues[found[2]] = IdSet.parse_hex(text)
             elif found := re.fullmatch(rf"{CPUS}/cpu(\d+)/\w+/(\w+)", path):
                 self.hardware.write_cpu_file(int(found[1]), found[2], text)
-            elif path.startswith("proc/sys/") and self.tree.read(path):
+            elif path.startswith(("proc/sys/", WEIGHTS)) and self.tree.read(path):
                 self.tree.put(path, text)
             elif path == "sys/bus/pci/drivers_probe":
                 self.network.probe(text)

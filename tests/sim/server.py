@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from numapin.cli.commands import execute
+from numapin.host.tiers import WEIGHTS
 from numapin.integrations.kubernetes import nri
 from numapin.integrations.kubernetes.protobuf import Message, field
 from numapin.ledger import saved
@@ -278,6 +279,7 @@ class Server:
             state["irqbalance"] = host.irqbalance.cpus, sorted(host.irqbalance.irqs)
         state |= {address: repr(one) for address, one in host.network.functions.items() if one.pf}
         state["CPU files"] = dict(host.hardware.cpu_files)
+        state["weights"] = dict(host.tree.find(WEIGHTS) or {})
         state["hugepage files"] = host.tree.names("dev/hugepages")
         state["queues"] = host.network.links_folder()
         state["environment files"] = sorted(path.name for path in self.run_dir.glob("env/*.env"))

@@ -7,6 +7,7 @@ from tests.sim.server import FAR_PF, PF, Server
 CONFIG = f"""
 [memory]
 cap = true
+weights = {{ normal = 3 }}
 grow-hugepages = {{ 2Mi = "256Mi" }}
 [pools.bound]
 pf = "{PF}"
@@ -83,6 +84,13 @@ def a_dpdk_process_that_is_killed(server):
         server.reconcile()
 
     return lambda: server.command(f"place w --pid {process.pid} {request}"), kill
+
+
+@story("6.12")
+def a_weighted_process(server):
+    pid = server.host.spawn().pid
+    request = "--cpus 2 --memory-policy weighted"
+    return lambda: server.command(f"place w --pid {pid} {request}"), release(server)
 
 
 @story("6.12")

@@ -56,13 +56,10 @@ def _in_whole_groups(
     raise Unfit(f"{demand.label} shares its free devices with another pool of this request")
 
 
-def _on_its_nodes(supply: Supply, found: Alignment, demand: Demand) -> list[Device]:
-    devices, nodes = (
-        demand.stock.devices if demand.stock else (),
-        list(found.nodes(demand.resource)),
-    )
+def _on_nodes(supply: Supply, demand: Demand, nodes: IdSet) -> list[Device]:
+    devices, wanted = demand.stock.devices if demand.stock else (), list(nodes)
     usable = devices if demand.kind == "near" else supply.free_devices(devices)
-    return [device for device in usable if supply.machine.home_of(device) in nodes]
+    return [device for device in usable if supply.machine.home_of(device) in wanted]
 
 
 def _by_the_tree(
@@ -89,11 +86,13 @@ def choose_devices(supply: Supply, request: Request, found: Alignment, before: H
     near = [demand for demand in found.demands if demand.kind == "near"][: len(request.near)]
     near = [demand for demand in near if demand.stock and demand.stock.devices]
     if supply.inventory.has_tree and pools:
+        # One node may have all the VFs that it needs, and yet each GPU wants one beside it.
+        nodes = IdSet.union(found.nodes(demand.resource) for demand in (*pools, *near))
         wanted = [
             demand for demand in (*pools, *near) if demand.kind == "near" or counts[demand.label]
         ]
         kinds = [
-            Kind(_on_its_nodes(supply, found, d), 1 if d.kind == "near" else counts[d.label])
+            Kind(_on_nodes(supply, d, nodes), 1 if d.kind == "near" else counts[d.label])
             for d in wanted
         ]
         if kinds and (lists := _by_the_tree(supply, kinds, before)):
@@ -109,5 +108,9 @@ def choose_devices(supply: Supply, request: Request, found: Alignment, before: H
         by_pool[demand.label] = _in_whole_groups(
             supply, demand, counts[demand.label], nodes, taken, before
         )
-    anchors = [(_on_its_nodes(supply, found, d) or d.stock.devices)[0] for d in near if d.stock]
+    anchors = [
+        (_on_nodes(supply, d, found.nodes(d.resource)) or d.stock.devices)[0]
+        for d in near
+        if d.stock
+    ]
     return Chosen(by_pool, anchors)

@@ -1,0 +1,128 @@
+"""Stand-in GPUs under PCIe switches, their ranks, and a node of slow memory."""
+
+import re
+
+import pytest
+
+from numapin.model.idset import IdSet
+
+pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.shapes("gpus")]
+
+CONFIG = """[memory]
+weights = { normal = 3, slow = 1 }
+[pools.gpu]
+class = "03"
+[pools.vf]
+driver = "igbvf"
+"""
+WEIGHTS = "/sys/kernel/mm/mempolicy/weighted_interleave/node*"
+
+
+@pytest.fixture
+def server(host):
+    host.run("""until [ $(ls /sys/bus/pci/drivers/igb/*/sriov_numvfs | wc -l) = 4 ]; do sleep 1; done
+        for file in /sys/bus/pci/drivers/igb/*/sriov_numvfs; do echo 1 > $file; done; udevadm settle""")
+    host.configure(CONFIG)
+    return host
+
+
+def switch_of(host, address):
+    return host.run(f"readlink /sys/bus/pci/devices/{address}").out.split("/")[-3]
+
+
+def test_two_workloads_each_get_a_pair_under_one_switch(server):
+    gpu, *_ = (
+        d["pci_address"] for d in server.numapin("topology")["devices"] if d["class"][:2] == "03"
+    )
+    print(server.run("numapin topology").out)
+    server.start_placed(
+        "first", f"--cpus 1 --device gpu=1 --near {gpu}"
+    )  # so that no order pairs them
+    for name in ("a", "b"):
+        server.start_placed(name, "--cpus 1 --device gpu=1 --vf vf=1")
+        devices = server.claim(name)["placement"]["devices"]
+        assert (
+            len(devices) == 2 and len({switch_of(server, d["pci_address"]) for d in devices}) == 1
+        )
+    server.run("numapin snapshot -o /run/test/s.tgz")
+    paths = [
+        [d["pcie_path"] for d in server.numapin(f"topology {f}")["devices"]]
+        for f in ("", "--from /run/test/s.tgz")
+    ]
+    assert paths[0] == paths[1]
+
+
+def test_mpirun_starts_four_ranks_and_the_one_with_remote_memory_fails(server):
+    server.write(
+        "/run/test/worker",
+        "exec workload mask buffer 16 ready /run/test/rank$NUMAPIN_RANK sleep > /run/test/mask$NUMAPIN_RANK",
+    )
+    request = "--cpus 4 --device gpu=4 --vf vf=4 --policy best-effort --option distribute-cpus-across-numa"
+    mpirun = "mpirun --allow-run-as-root --oversubscribe --bind-to none -np 4"
+    server.run(
+        f"""HOME=/root numapin run --name job {request} -- {mpirun} numapin exec job -- sh /run/test/worker > /run/test/log 2>&1 &
+        until [ $(cat /run/test/rank? 2>/dev/null | wc -l) = 4 ]; do kill -0 $! || {{ cat /run/test/log; exit 1; }}; sleep 1; done""",
+        timeout=300,
+    )
+    ranks = server.claim("job")["placement"]["ranks"]
+    assert [server.read(f"/run/test/mask{n}") for n in range(4)] == [rank["cpus"] for rank in ranks]
+    assert [IdSet.parse(rank["cpus"]).first // 4 for rank in ranks] == [0, 0, 1, 1]
+    assert all(
+        switch_of(server, rank["device"]) == switch_of(server, rank["nic"]) for rank in ranks
+    )
+
+    def verdicts():
+        report = server.verify("job", seconds=0)["job"]
+        return [report[f"rank {n}"]["verdict"] for n in range(4)], report
+
+    passed, report = verdicts()
+    assert passed == ["ok"] * 4 and report.view["verdict"] == "ok", report
+    server.run("migratepages $(cat /run/test/rank2) 1 0")
+    assert verdicts()[0] == ["ok", "ok", "failed", "ok"]
+
+
+def megabytes(host, pid):
+    """Of its largest mapping, by node."""
+    lines = (
+        dict(re.findall(r"N(\d)=(\d+)", line))
+        for line in host.read(f"/proc/{pid}/numa_maps").splitlines()
+    )
+    largest = max(lines, key=lambda pages: sum(map(int, pages.values())))
+    return {int(node): round(int(pages) / 256) for node, pages in largest.items()}
+
+
+def test_slow_memory_goes_to_those_that_ask_in_the_hosts_shares(server):
+    slow = server.numapin("topology")["nodes"][2]
+    assert (slow["tier"], slow["latency_ns"], slow["initiators"]) == ("slow", 300, "1")
+    steps, before = "buffer 64 ready sleep", server.read(WEIGHTS)
+    asked = server.start_placed("slow", "--cpus 1 --memory 128Mi --memory-tier slow", steps)
+    weighted = server.start_placed(
+        "weighted", "--cpus 1 --memory 128Mi --memory-tier slow --memory-policy weighted", steps
+    )
+    plain = server.start_placed("plain", "--cpus 500m", steps)
+    assert (megabytes(server, asked), megabytes(server, weighted)) == ({2: 64}, {1: 48, 2: 16})
+    assert "Mems_allowed_list:\t0-1\n" in server.read(
+        f"/proc/{plain}/status"
+    ) and 2 not in megabytes(server, plain)
+    reports = server.verify(seconds=0)
+    assert [reports[name]["memory"]["verdict"] for name in ("slow", "weighted")] == ["ok"] * 2
+    server.end("weighted")
+    assert server.read(WEIGHTS) == before
+
+
+def test_slow_is_told_from_remote_and_demotion_is_named(server):
+    pid = server.service("cold", "buffer 64 ready sleep", "-p CPUAffinity=5")
+    by_hand = server.spawn("bound", "buffer 16 ready sleep", "numactl -m 2 -C 6")
+    assert "slow" in server.verify_pid(by_hand, seconds=0).failed["memory"]
+    demotion = "/sys/kernel/mm/numa/demotion_enabled"
+    server.run(
+        f"""echo true > {demotion}; sysctl -q vm.zone_reclaim_mode=0
+        numactl -m 1 workload buffer 900 || true; echo false > {demotion}""",
+        timeout=300,
+    )
+    check = server.verify_pid(pid, seconds=0)["memory"]
+    assert check["verdict"] == "failed" and "demoted" in check["summary"], (
+        check,
+        megabytes(server, pid),
+    )
+    assert check["evidence"]["slow_bytes"] > 8 << 20 > check["evidence"]["remote_bytes"]
