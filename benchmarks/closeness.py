@@ -72,8 +72,9 @@ def speed():
             times.append(
                 min(timeit.repeat(lambda p=planner, r=asked: p.attempt(r, []), number=20)) / 20
             )
-        measured = f"{duration(times[0])}; without the tree {duration(times[1])}; {times[0] / times[1]:.1f}x"
-        row(f"8 GPUs and {name}", measured, "3x", times[0] <= 3 * times[1])
+        ours, blind = times
+        measured = f"{duration(ours)}; without the tree {duration(blind)}; {ours / blind:.1f}x"
+        row(f"8 GPUs and {name}", measured, "3x", ours <= 3 * blind)
 
 
 def paired(machine, planned_on, requests):
@@ -112,6 +113,7 @@ def pairs(overloaded):
     rng, totals = random.Random(16), numpy.zeros(3, int)
     for _ in range(TRACES):
         switches = [(s // 2, rng.choice([2, 2, 4]), rng.choice([0, 2, 4, 8])) for s in range(4)]
+        switches[0] = (0, switches[0][1], switches[0][2] or 2)  # so that some pair is possible
         machine, requests = server(switches), []
         while sum(request.devices["gpu"] for request in requests) < sum(
             s[1] for s in switches if s[2] or overloaded
