@@ -16,9 +16,7 @@ class Shape:
     reaches_api_server: bool = False
     lived_in: bool = False  # it has the neighbours of neighbours.py, and a disk and a NIC for them
     counts_instructions: bool = False  # its clock then advances a nanosecond for each
-    is_fresh: bool = (
-        False  # no IOMMU is on and no VF is made, and it can restart with other arguments
-    )
+    is_fresh: bool = False  # no VF is made, and it can restart with other arguments
 
     @property
     def is_arm(self):
