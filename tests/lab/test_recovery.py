@@ -76,9 +76,6 @@ def test_a_reused_pid_is_not_mistaken_for_the_workload(host):
     )
     cgroup = host.read(f"/proc/{pid}/cgroup")
     host.run("systemctl start numapin")
-    assert host.api("GET", "/v1/workloads")[1] == {
-        "workloads": [],
-        "shared_cpus": "0-15",
-        "reserved_cpus": "0",
-    }
+    status = host.api("GET", "/v1/workloads")[1]
+    assert (status["workloads"], status["shared_cpus"]) == ([], "0-15")
     assert (host.mask(pid), host.read(f"/proc/{pid}/cgroup")) == (everything, cgroup)

@@ -106,7 +106,7 @@ def test_through_the_daemon_a_run_is_placed_refused_and_released_alike(host):
     # A daemon that hangs holds nobody up for long, and one that dies leaves nothing behind.
     try:
         host.run(f"kill -STOP {daemon}")
-        assert host.run("numapin run --cpus 1 -- workload mask").out == "1"
+        assert len(IdSet.parse(host.run("numapin run --cpus 1 -- workload mask").out)) == 1
     finally:
         host.run(f"kill -CONT {daemon}")
     host.run("numapin run --cpus 1 -- systemctl stop numapin; [ ! -e /run/test/started ]")

@@ -35,12 +35,12 @@ def install_the_release(host):
         mount --bind /var/tmp/release {INSTALLED}""")
 
 
-def status_as_released(host):
+def status_as_released(host, released):
     """Without the keys that were added since."""
     status = host.numapin("status")
-    for workload in status["workloads"]:
-        del workload["fence"]
-    return status
+    keys = released["workloads"][0]
+    status["workloads"] = [{key: one[key] for key in keys} for one in status["workloads"]]
+    return {key: status[key] for key in released}
 
 
 @pytest.mark.shapes("two-node")
@@ -70,9 +70,9 @@ def test_a_ledger_of_the_first_release_is_taken_over_whole(host):
     finally:
         host.run(f"umount {INSTALLED}")
     try:
-        assert len(status["workloads"]) == 6 and status_as_released(host) == status
+        assert len(status["workloads"]) == 6 and status_as_released(host, status) == status
         host.run("systemctl start numapin")
-        assert status_as_released(host) == status and host.state() == placed
+        assert status_as_released(host, status) == status and host.state() == placed
         assert "numapin_drift_repairs_total 0" in host.api("GET", "/metrics")[1]
         assert host.numapin("verify --for 0")["verdict"] == "ok"
 
@@ -80,7 +80,7 @@ def test_a_ledger_of_the_first_release_is_taken_over_whole(host):
         host.run("systemctl stop numapin; rm -r /var/lib/numapin/ledger* /run/numapin/claims")
         said = host.run("numapin release absent").err
         assert "from the running host: adopted, c, d, own, shared" in said and "copies: vm" in said
-        assert status_as_released(host) == status
+        assert status_as_released(host, status) == status
 
         cpus = host.cpus("d")
         host.run("systemctl restart test-d")
