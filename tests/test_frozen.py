@@ -161,7 +161,10 @@ def test_a_ledger_of_version_1_opens_whole(tmp_path):
 
 def test_a_config_and_a_workload_of_version_1_open_whole():
     settings = config.read_config(str(V1 / "config.toml"))
-    assert all(getattr(settings, name) != default for name, default in Config()._asdict().items())
+    as_default = [
+        name for name, one in Config()._asdict().items() if getattr(settings, name) == one
+    ]
+    assert as_default == ["weights"]  # which came later
     (entry,) = read_declared(str(V1 / "workloads.d"))
     assert (entry.request.millicpus, entry.request.vfs, entry.unit) == (
         6000,

@@ -109,7 +109,7 @@ def request_flags(args: Namespace) -> Field:
 
 
 def requests(args: Namespace, default_name: str = "workload") -> list[Request]:
-    found = read_requests(args.file) if args.file else [Request(default_name)]
+    found = read_requests(args.file, output.remark) if args.file else [Request(default_name)]
     if args.name and len(found) > 1:
         raise BadInput(f"--name is one name, for {len(found)} workloads", "name each in its file")
     return [overlay(request, request_flags(args)) for request in found]

@@ -88,6 +88,6 @@ def schedule(args: Namespace) -> int:
             "schedule takes no count, and nothing near a workload", "plan those on a host"
         )
     config = arguments.site(args).read_config() if args.config else Config()
-    found = scheduler.schedule(read_hosts(paths, config), request)
+    found = scheduler.schedule(read_hosts(paths, config, output.remark), request)
     output.show(args.json, schedule_report.as_json(found), schedule_report.text(found))
     return 0 if found.choice else 1

@@ -17,7 +17,7 @@ def vfs_to_create(tree: Tree, machine: Machine, config: Config) -> dict[Device, 
     """Only on a PF that has none: any other change of the count destroys the VFs in use."""
     counts: dict[Device, int] = {}
     for pool in (pool for pool in config.pools if pool.create_vfs):
-        for pf in filter(None, map(machine.find_device, pool.pfs)):
+        for pf in filter(None, (machine.find_device(name) for name, _ in pool.vf_ranges)):
             if tree.read(f"{PCI}/{pf.pci_address}/sriov_numvfs") == "0":
                 counts.setdefault(pf, min(pool.create_vfs, pf.total_vfs))
     return counts

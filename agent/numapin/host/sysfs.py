@@ -89,18 +89,21 @@ def _read_hugepages(tree: Tree, folder: str) -> dict[int, PagePool]:
 
 
 def _read_nodes(tree: Tree, online: IdSet, gpu_nodes: set[int]) -> tuple[Node, ...]:
-    nodes = []
+    nodes: list[Node] = []
     unassigned = online
     for node in _numbered(tree.names(NODES), "node", MAX_NODES - 1):
         at = f"{NODES}/node{node}"
-        cpus = (_ids(tree, f"{at}/cpulist", f"{at}/cpumap") or EMPTY) & unassigned
+        listed = (_ids(tree, f"{at}/cpulist", f"{at}/cpumap") or EMPTY) & online
+        cpus = listed & unassigned
         unassigned -= cpus
         memory = _value(tree, f"{at}/meminfo", _total_bytes) or 0
         kind: NodeKind = "ram" if memory else "memoryless"
-        if not cpus:
+        first = next((n for n in nodes if n.kind == "ram" and n.cpus == listed), None)
+        if not cpus and not (first and memory):
             kind = "empty" if not memory else "gpu" if node in gpu_nodes else "far"
         found = Node(node, kind, cpus, memory, _read_hugepages(tree, f"{at}/hugepages"))
-        nodes.append(tiers.rated(tree, at, found) if memory else found)
+        found = tiers.rated(tree, at, found) if memory else found
+        nodes.append(found._replace(initiators=IdSet.of([first.id])) if first else found)
     if not nodes:  # a kernel built without NUMA
         memory = _value(tree, "proc/meminfo", _total_bytes) or 0
         return (Node(0, "ram", online, memory, _read_hugepages(tree, "sys/kernel/mm/hugepages")),)
@@ -144,7 +147,9 @@ def _read_cores(tree: Tree, online: IdSet, nodes: tuple[Node, ...]) -> tuple[Cor
         if cpu not in socket_of:
             package = _ids(tree, f"{at}/core_siblings_list", f"{at}/core_siblings") or EMPTY
             socket = _value(tree, f"{at}/physical_package_id", int) or 0
-            socket_of.update(dict.fromkeys(package | threads, max(socket, 0)))
+            if socket < 0:  # POWER, s390 and SPARC number no packages
+                socket = len(set(socket_of.values())) if package else 0
+            socket_of.update(dict.fromkeys(package | threads, socket))
         if cpu not in l3_of:
             sharing = _read_l3(tree, cpu)
             l3_of.update(dict.fromkeys((sharing or EMPTY) | threads, cpu if sharing else -1))
@@ -198,7 +203,12 @@ def netdevs_of(tree: Tree, pci_address: str) -> tuple[str, ...]:
     for child in () if names else tree.names(at):
         if child.startswith("virtio"):
             names += tree.names(f"{at}/{child}/net")
-    return tuple(sorted(names))
+
+    def is_representor(name: str) -> bool:
+        return bool(re.search(r"[vs]f\d+$", tree.read(f"{at}/net/{name}/phys_port_name") or ""))
+
+    # In switchdev mode a PF lists an interface for each of its VFs. Its own comes first.
+    return tuple(sorted(sorted(names), key=is_representor) if len(names) > 1 else names)
 
 
 def _place_in_tree(target: str) -> tuple[str | None, tuple[str, ...]]:

@@ -46,6 +46,18 @@ def _words(field: Field) -> tuple[str, ...]:
     return tuple(word.text() for word in field.words())
 
 
+def _pfs(field: Field) -> tuple[str, ...]:
+    """As the SR-IOV device plugin writes them: net0#0-3,6 is five VFs of net0."""
+    found: list[str] = []
+    for item in field.items():
+        name, mark, indexes = item.text().partition("#")
+        if mark:
+            found.append(f"{name.strip()}#{item._replace(value=indexes).parsed(IdSet.parse)}")
+        else:
+            found += _words(item)
+    return tuple(found)
+
+
 def _hex_digits(field: Field, lengths: tuple[int, ...], example: str) -> list[str]:
     found = []
     for item in field.items():
@@ -182,7 +194,7 @@ RESERVATION: Keys = {
     "eviction": ("eviction", lambda f: f.parsed(_eviction)),
 }
 POOL: Keys = {
-    "pf": ("pfs", _words),
+    "pf": ("pfs", _pfs),
     "driver": ("drivers", _words),
     "vendor": ("vendors", _pci_ids),
     "device": ("products", _pci_ids),

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+import tarfile
+from collections.abc import Callable, Iterator, Sequence
+from io import BufferedReader
 from typing import Any
 
 from numapin.host.sysfs import read_machine
@@ -41,6 +43,10 @@ def _export(data: bytes, source: str) -> HostState:
     return read_state(view.get("state", {}) if isinstance(view, dict) else {}, source)
 
 
+def _is_json(file: BufferedReader) -> bool:
+    return file.peek(1).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+
+
 def _in_file(path: str, config: Config) -> Iterator[tuple[str, HostState]]:
     with open(path, "rb") as file:
         if path.lower().endswith(".jsonl"):
@@ -48,29 +54,45 @@ def _in_file(path: str, config: Config) -> Iterator[tuple[str, HostState]]:
             for number, line in enumerate(lines, 1):
                 if line.strip():
                     yield f"{path}:{number}", _export(line, f"{path}:{number}")
-        elif file.peek(1).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+        elif _is_json(file):
             yield path, _export(file.read(MAX_EXPORT_BYTES + 1), path)
         else:
             yield path, snapshot_state(open_snapshot(path), config)
 
 
-def _in_path(path: str, config: Config, top: bool) -> Iterator[tuple[str, HostState]]:
+def _is_stray(path: str) -> bool:
+    """What is named like a host's file is one, however damaged it is."""
+    if os.path.isdir(path) or re.search(r"\.(tar|t[gbx]z|json)", os.path.basename(path).lower()):
+        return False
+    with open(path, "rb") as file:
+        return not _is_json(file) and not tarfile.is_tarfile(path)
+
+
+def _in_path(
+    path: str, config: Config, remark: Callable[[str], None], top: bool
+) -> Iterator[tuple[str, HostState]]:
     try:
-        if not os.path.isdir(path):
+        if not top and _is_stray(path):
+            remark(f"passed over {path}, which is neither an export nor a snapshot")
+        elif not os.path.isdir(path):
             yield from _in_file(path, config)
         elif not top or os.path.isdir(f"{path}/sys"):
             yield path, snapshot_state(open_snapshot(path), config)
         else:
             for name in sorted(name for name in os.listdir(path) if name[0] != "."):
-                yield from _in_path(os.path.join(path, name), config, top=False)
+                yield from _in_path(os.path.join(path, name), config, remark, top=False)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}", "check the path and its permissions") from None
 
 
-def read_hosts(paths: Sequence[str], config: Config) -> Iterator[HostState]:
+def read_hosts(
+    paths: Sequence[str], config: Config, remark: Callable[[str], None] = lambda _: None
+) -> Iterator[HostState]:
     """`config` is for snapshots that carry none."""
     first: dict[str, str] = {}
-    for source, host in (pair for path in paths for pair in _in_path(path, config, top=True)):
+    for source, host in (
+        pair for path in paths for pair in _in_path(path, config, remark, top=True)
+    ):
         if host.name in first:
             raise BadInput(
                 f"{source}: host {host.name} is also in {first[host.name]}",

@@ -23,6 +23,23 @@ KEYS = (
 HOST_NODES = "node nodes numanode numanodes hostnode hostnodes hostnumanode nodeset mems cpusetmems"
 HOST_CPUS = "cpuset cpusetcpus cpulist vcpupinset cpupinset cpudedicatedset cpusharedset"
 NEAR = 'near = ["ens1f0"] for the device that it must be beside'
+# The beginnings of Nova's other keys, each with what to write in its place.
+NOT_TAKEN = {
+    "resources:pcpu": "ask for cpus, with hw:cpu_policy=dedicated",
+    "resources:vcpu": "ask for cpus, with hw:cpu_policy=shared",
+    "resources:memorymb": "ask for memory",
+    "resources:": "ask for devices of a pool of the config",
+    "pcipassthrough:": "ask for vfs or devices of a pool of the config",
+    "hw:cpurealtime": 'write scheduler = "fifo:1"',
+    **dict.fromkeys(
+        ("hw:cpusockets", "hw:cpucores", "hw:cpumax"),
+        "leave it out: the guest's topology follows from its cells and pins",
+    ),
+    **dict.fromkeys(
+        ("quota:", "aggregateinstanceextraspecs:", "capabilities:", "os:", "hwrng:", "hwvideo:"),
+        "leave it out: it does not bear on where a guest goes in a host",
+    ),
+}
 
 
 def names_host(key: str) -> bool:
@@ -92,6 +109,9 @@ def _entry(written: str, value: Field) -> tuple[str, str]:
     key = next((key for key in (*READERS, *flavor.WORDS) if fold(key) == fold(stem)), None)
     if key is None and names_host(stem):
         raise not_portable(stem, value)
+    for beginning, advice in NOT_TAKEN.items():
+        if fold(stem).startswith(beginning):
+            raise value.error(f"numapin does not take Nova's key {quoted(written)}", advice)
     per_cell = key in (flavor.CPUS, flavor.MEMORY)
     if key is None or per_cell != bool(dot) or (dot and not re.fullmatch("[0-9]{1,3}", cell)):
         raise value.error(f"unknown key {quoted(written)}", likely(written, KEYS))

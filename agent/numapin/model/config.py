@@ -45,6 +45,12 @@ class Pool(NamedTuple):
     vlan: int | None = None
     macs: tuple[str, ...] = ()  # by VF index, or the one word "stable"
 
+    @property
+    def vf_ranges(self) -> list[tuple[str, IdSet]]:
+        """Each PF, with the indexes of the VFs that are selected. With none, all are."""
+        parts = (word.partition("#") for word in self.pfs)
+        return [(name, IdSet.parse(indexes)) for name, _, indexes in parts]
+
 
 class DeviceSetup(NamedTuple):
     """What a pool asks of one granted device. None leaves a thing as it is."""

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from numapin.model.idset import EMPTY, IdSet
+from numapin.model.quantity import KI, MI
 
 # "far" is memory without CPUs that no GPU claims: CXL, persistent or high-bandwidth memory.
 NodeKind = Literal["ram", "memoryless", "gpu", "far", "empty"]
@@ -127,6 +128,20 @@ class Machine(_Hardware):
         """Nodes of ordinary memory. Where all of it sits apart from the CPUs, far memory counts."""
         return self._of_kind("ram") or self._of_kind("far")
 
+    @cached_property
+    def part_of(self) -> Mapping[int, int]:
+        """With numa=fake, several nodes list the same CPUs. Each is part of the first one's RAM."""
+        parts = (n for n in self.nodes if n.kind == "ram" and not n.cpus and n.initiators)
+        return {node.id: node.initiators.first for node in parts}
+
+    @cached_property
+    def ordinary_page_bytes(self) -> int:
+        """sysfs does not tell it, but each has hugepage sizes that no other has."""
+        sizes = {size for node in self.nodes for size in node.hugepages}
+        if sizes & {16 * MI, 512 * MI}:
+            return 64 * KI
+        return 16 * KI if 32 * MI in sizes and 64 * KI not in sizes else 4 * KI
+
     def _of_kind(self, kind: NodeKind) -> IdSet:
         return IdSet.of(node.id for node in self.nodes if node.kind == kind)
 
@@ -157,7 +172,10 @@ class Machine(_Hardware):
 
     def local_memory(self, cpus: IdSet) -> IdSet:
         """The RAM that is local to these CPUs. A node without any borrows the nearest."""
-        return IdSet.of(self.nearest(node, self.ram_nodes) for node in self.nodes_of(cpus))
+        own = IdSet.of(self.nearest(node, self.ram_nodes) for node in self.nodes_of(cpus))
+        if not self.part_of:
+            return own
+        return own | IdSet.of(part for part, whole in self.part_of.items() if whole in own)
 
     def served_by(self, node: Node) -> IdSet:
         """The nodes whose CPUs far memory belongs to."""

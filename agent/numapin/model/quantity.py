@@ -56,6 +56,13 @@ def parse_bytes(text: str) -> int:
     return size
 
 
+def parse_manifest_bytes(text: str) -> int:
+    """Kubernetes prints 1.2Gi in thousandths of a byte. Nobody means less than 1Mi by them."""
+    if re.fullmatch("[0-9]{10,19}m", text) and int(text[:-1]) >= 1000 * MI:
+        return parse_bytes(str(-(-int(text[:-1]) // 1000)))
+    return parse_bytes(text)
+
+
 def parse_page_size(text: str) -> int:
     """Pages come in powers of two, so 2M, 2MB and 2048kB all mean 2Mi."""
     size, _ = _size(text, always_binary=True)

@@ -99,6 +99,7 @@ class Request(NamedTuple):
     closeness: Closeness | None = None
     memory_tier: MemoryTier | None = None
     memory_policy: MemoryPolicy | None = None
+    unplanned: tuple[str, ...] = ()  # what its manifest asks for and we do not place
 
     @property
     def is_tiered(self) -> bool:

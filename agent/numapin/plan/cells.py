@@ -287,6 +287,8 @@ def place_guest(
     supply: Supply, request: Request, terms: Terms, before: Holding
 ) -> Placement | Miss:
     flavor = flavor_of(request, supply.inventory.config.cpu_policy)
+    if flavor.page == supply.machine.ordinary_page_bytes:
+        flavor = flavor._replace(page="small")
     fitter, misses = _Fitter(supply, request, terms, flavor, before), []
     for pool in supply.cpu_pools(terms._replace(exclusive=True)):
         outcome = fitter.attempt(pool.mask & ~supply.held_cpus.mask)

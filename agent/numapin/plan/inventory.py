@@ -41,13 +41,20 @@ def members(machine: Machine, pool: Pool) -> tuple[Device, ...]:
     def addresses(names: tuple[str, ...]) -> set[str]:
         return {device.pci_address for name in names if (device := machine.find_device(name))}
 
-    pfs, named = addresses(pool.pfs), addresses(pool.addresses)
+    named = addresses(pool.addresses)
+    vfs = {
+        vf.pci_address
+        for name, indexes in pool.vf_ranges
+        if (pf := machine.find_device(name))
+        for vf in machine.vfs_of(pf)
+        if not indexes or (vf.vf_index or 0) in indexes
+    }
     # Unless it is named, a bridge is no device to grant, and neither is a PF that carries VFs.
     carriers = {device.pf for device in machine.devices}
     return tuple(
         device
         for device in machine.devices
-        if (not pool.pfs or device.pf in pfs)
+        if (not pool.pfs or device.pci_address in vfs)
         and (not pool.drivers or device.driver in pool.drivers)
         and (not pool.vendors or device.vendor in pool.vendors)
         and (not pool.products or device.product in pool.products)
@@ -134,7 +141,11 @@ class Inventory:
                     )
                 pooled = sum(memory[size][at] for size in node.hugepages)
                 memory[ORDINARY][at] = max(node.memory_bytes - pooled, 0)
-        self._ordinary, total = memory[ORDINARY], sum(memory[ORDINARY])
+        self._ordinary, total = list(memory[ORDINARY]), sum(memory[ORDINARY])
+        position = self.machine.position
+        for part, whole in self.machine.part_of.items():
+            memory[ORDINARY][position[whole]] += memory[ORDINARY][position[part]]
+            memory[ORDINARY][position[part]] = 0
         left = max(total - self.budget.reserved.memory_bytes - self.budget.eviction_bytes, 0)
         memory[ORDINARY] = [size * left // (total or 1) for size in memory[ORDINARY]]
         return memory
@@ -174,7 +185,9 @@ class Inventory:
 
     def _vfs_of(self, name: str, may_be_pf: bool) -> Stock:
         if may_be_pf and (pf := self.machine.find_device(name)):
-            return Stock(pf.name, "VF", tuple(self.machine.vfs_of(pf)))
+            return Stock(
+                name if name in pf.netdevs else pf.name, "VF", tuple(self.machine.vfs_of(pf))
+            )
         pfs = [device.name for device in self.machine.devices if device.total_vfs and may_be_pf]
         raise BadInput(
             f"{quoted(name)} is no {'PF of this machine and no ' * may_be_pf}pool of the config",

@@ -38,8 +38,13 @@ class Planner:
         if request.containers and not request.is_guest:
             from numapin.plan.pods import place_pod
 
-            return place_pod(self.inventory, request, holdings)
-        return place_single(self.inventory, request, holdings, before)
+            found = place_pod(self.inventory, request, holdings)
+        else:
+            found = place_single(self.inventory, request, holdings, before)
+        if request.unplanned and isinstance(found, Placement):
+            notes = (f"{one} is not planned, so it may be remote" for one in request.unplanned)
+            return found._replace(notes=(*notes, *found.notes))
+        return found
 
     def attempt(
         self, request: Request, holdings: Sequence[Holding], before: Holding = NOWHERE

@@ -85,6 +85,9 @@ def _short_overall(miss: Miss, demand: Demand) -> str:
         cores = f"{miss.terms.core_kind or 'whole'} cores"
         there = f"{sum(demand.amount.free)} free" if sum(capacity) else "none"
         return f"{wanted} of {cores}, and there are {there}"
+    if demand.page_bytes not in (sizes := miss.supply.inventory.memory):
+        there = ", ".join(format_bytes(size) for size in sizes if size) or "none"
+        return f"{wanted}, and this kernel has no such size (it has {there})"
     if not sum(capacity) and stock and not unknown:
         return f"{wanted}, and there are none" + (
             f" (create some: echo N > /sys/class/net/{stock.name}/device/sriov_numvfs)"

@@ -109,6 +109,7 @@ class Supply:
         self.memory = {size: list(amounts) for size, amounts in inventory.memory.items()}
         self.tiered = dict(inventory.tiered)
         for node, size, amount in (grant for holding in holdings for grant in holding.memory):
+            node = self.machine.part_of.get(node, node) if size == ORDINARY else node
             if node in self.tiered and size == ORDINARY:
                 self.tiered[node] = max(self.tiered[node] - amount, 0)
             elif size in self.memory and (at := self.machine.position.get(node)) is not None:

@@ -21,6 +21,7 @@ CONFIGS = (
 )
 DROP_INS = (
     "etc/kubernetes/kubelet.conf.d",
+    "etc/kubernetes/kubelet/config.json.d",
     "var/lib/rancher/k3s/agent/etc/kubelet.conf.d",
     "var/lib/rancher/rke2/agent/etc/kubelet.conf.d",
 )

@@ -1,6 +1,6 @@
 """Pod manifests, and the objects that wrap them, as requests."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from numapin.inputs.documents import Field, fold, near_miss
@@ -11,10 +11,11 @@ from numapin.inputs.request import (
     check_settings,
     read_settings,
 )
-from numapin.integrations.kubernetes import crio
+from numapin.integrations.kubernetes import crio, kubevirt
+from numapin.integrations.kubernetes.templates import Template, is_pod_spec, templates_in
 from numapin.model.errors import likely
 from numapin.model.names import parse_name
-from numapin.model.quantity import parse_bytes, parse_millicpus
+from numapin.model.quantity import parse_manifest_bytes, parse_millicpus
 from numapin.model.request import Qos, Request, Role
 
 MAX_CONTAINERS = 256
@@ -48,7 +49,8 @@ def _resources(field: Field | None) -> Resources:
         if name in found.compute:
             raise amount.error(f"{name} is given twice", "keep one")
         if name in COMPUTE:
-            found.compute[name] = amount.parsed(parse_millicpus if name == "cpu" else parse_bytes)
+            parse = parse_millicpus if name == "cpu" else parse_manifest_bytes
+            found.compute[name] = amount.parsed(parse)
         elif name.startswith("hugepages-"):
             add_hugepages(found.hugepages, amount._replace(value=name[10:]), amount)
         elif "/" in name:
@@ -84,9 +86,39 @@ def annotated_settings(annotations: Field, container: str | None = None) -> dict
     }
 
 
+def _name(top: Mapping[str, Field], default: str) -> str:
+    metadata = _metadata(top)
+    named = metadata.get("name") or metadata.get("generateName")
+    return named.parsed(lambda text: parse_name(text.rstrip("-"))) if named else default
+
+
 def _namespace(top: Mapping[str, Field]) -> str:
     field = _metadata(top).get("namespace")
     return field.text() if field else ""
+
+
+def _only_template(at: Field) -> Template:
+    """Of Kubernetes' own kinds, where a misspelt key can be told."""
+    keys = ("metadata", "spec", "template", "jobTemplate", "containers", "initContainers")
+    around = []
+    while "containers" not in (table := at.table(keys, others=True)):
+        inner = table.get("spec") or table.get("template") or table.get("jobTemplate")
+        if not inner or not isinstance(inner.value, dict):
+            raise at.error("no containers here", "check the indentation of containers:")
+        around.append(at)
+        at = inner
+    return Template(at, tuple(around), ())
+
+
+def _with_annotations(request: Request, around: Iterable[Field], at: Field) -> Request:
+    settings: dict[str, Field] = {}
+    for holder in around:
+        if annotations := _metadata(holder.table(("metadata",), others=True)).get("annotations"):
+            settings |= annotated_settings(annotations)
+    changes = read_settings(settings)
+    request = request._replace(**changes | {"spec": {**request.spec, **changes.get("spec", {})}})
+    check_settings(request, at)
+    return request
 
 
 def _qos(parts: list[tuple[str, Resources, Resources]]) -> tuple[Qos, str]:
@@ -103,6 +135,7 @@ def _qos(parts: list[tuple[str, Resources, Resources]]) -> tuple[Qos, str]:
 
 class PodReader:
     def __init__(self, documents: list[Field]) -> None:
+        self.passed_over: list[str] = []
         self._defaults: list[tuple[str, Resources, Resources]] = []
         for document in documents:
             for kind, top, _ in _objects(document):
@@ -122,31 +155,34 @@ class PodReader:
                 self._defaults.append((namespace, requests, limits))
 
     def read(self, document: Field, default_name: str) -> list[Request]:
-        pods = []
+        requests = []
         for kind, top, at in _objects(document):
-            if kind and kind not in WITH_PODS and "containers" not in str(at.value).lower():
-                continue
-            metadata = _metadata(top)
-            named = metadata.get("name") or metadata.get("generateName")
-            name = (
-                named.parsed(lambda text: parse_name(text.rstrip("-"))) if named else default_name
-            )
-            if pod := self._pod(at, name, _namespace(top), strict=not kind or kind in WITH_PODS):
-                pods.append(pod)
-        return pods
+            if not kind or kind in WITH_PODS:
+                name = _name(top, default_name)
+                requests.append(self._pod(_only_template(at), name, _namespace(top)))
+            elif kind != "limitrange":
+                # What looks like a pod in a policy is a pattern for one.
+                found = [] if kind.endswith("policy") else self._in_wrapper(top, at, default_name)
+                if not found:
+                    named = _metadata(top).get("name")
+                    self.passed_over.append(f"{top['kind'].text()} {named.value if named else ''}")
+                requests += found
+        return requests
 
-    def _pod(self, at: Field, name: str, namespace: str, strict: bool) -> Request | None:
-        keys = ("metadata", "spec", "template", "jobTemplate", "containers", "initContainers")
-        settings: dict[str, Field] = {}
-        while "containers" not in (table := at.table((*keys, "resources"), others=True)):
-            if annotations := _metadata(table).get("annotations"):
-                settings |= annotated_settings(annotations)
-            inner = table.get("spec") or table.get("template") or table.get("jobTemplate")
-            if not inner or not isinstance(inner.value, dict):
-                if strict:
-                    raise at.error("no containers here", "check the indentation of containers:")
-                return None
-            at = inner
+    def _in_wrapper(self, top: Mapping[str, Field], at: Field, default_name: str) -> list[Request]:
+        is_machine = "kubevirt.io/" in str(at.value.get("apiVersion"))
+        templates = templates_in(at, kubevirt.is_machine_spec if is_machine else is_pod_spec)
+        name = _name(top, default_name) if templates else ""
+        return [
+            _with_annotations(kubevirt.read_machine(one.spec, name + ending), one.around, one.spec)
+            if is_machine
+            else self._pod(one, name + ending, _namespace(top))
+            for ending, one in templates.items()
+        ]
+
+    def _pod(self, template: Template, name: str, namespace: str) -> Request:
+        keys = ("containers", "initContainers", "resources", "resourceClaims")
+        table = template.spec.table(keys, others=True)
         if "resources" in table and table["resources"].value:
             raise table["resources"].error(
                 "pod-level resources are not supported", "give each container its own"
@@ -158,9 +194,11 @@ class PodReader:
         parts = [self._container(f, i < len(inits), namespace) for i, f in enumerate(fields)]
         qos, reason = _qos([(part.name, requests, limits) for part, requests, limits in parts])
         containers = tuple(part._replace(qos=qos) for part, _, _ in parts)
-        pod = Request(name, qos=qos, qos_reason=reason, containers=containers)
-        check_settings(pod := pod._replace(**read_settings(settings)), at)
-        return pod
+        claims = table["resourceClaims"].items() if "resourceClaims" in table else []
+        names = (claim.entries().get("name", claim).text() for claim in claims)
+        unplanned = tuple(f"the resource claim {one}" for one in names)
+        pod = Request(name, qos=qos, qos_reason=reason, containers=containers, unplanned=unplanned)
+        return _with_annotations(pod, template.around, template.spec)
 
     def _container(
         self, field: Field, init: bool, namespace: str

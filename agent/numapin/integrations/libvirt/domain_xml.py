@@ -1,9 +1,11 @@
 """A guest's grant as libvirt's domain XML."""
 
 from collections.abc import Mapping
+from math import gcd
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from numapin.integrations.libvirt.cells import check_vcpus, replace_cells
 from numapin.integrations.libvirt.domains import GRANT, NAMESPACE
 from numapin.model.config import DeviceSetup
 from numapin.model.errors import BadInput
@@ -61,17 +63,14 @@ def _pin_cpus(domain: Element, placement: Placement, machine: Machine) -> None:
     for thread in ids + unnamed[: max(total - len(ids), 0)]:
         _add(tuning, "iothreadpin", iothread=thread, cpuset=placement.emulator)
 
-    cpu, threads = (
-        _cleared(domain, "cpu", "topology", "numa"),
-        _threads_per_core(placement, machine),
-    )
-    each = vcpus // len(cells)
-    in_runs = all(c.vcpus.mask == (1 << each) - 1 << n * each for n, c in enumerate(cells))
-    sockets = len(cells) if in_runs and vcpus == each * len(cells) else vcpus // threads
-    _add(cpu, "topology", sockets=sockets, cores=vcpus // sockets // threads, threads=threads)
-    numa = _add(cpu, "numa")
-    for index, cell in enumerate(cells):
-        _add(numa, "cell", id=index, cpus=cell.vcpus, memory=cell.size_bytes // KI, unit="KiB")
+    check_vcpus(domain, vcpus)
+    cpu, threads = _cleared(domain, "cpu", "topology"), _threads_per_core(placement, machine)
+    # A socket is the longest run of vCPUs that no cell's edge cuts.
+    cell_of = {vcpu: index for index, cell in enumerate(cells) for vcpu in cell.vcpus}
+    each = gcd(vcpus, *(vcpu for vcpu in range(1, vcpus) if cell_of[vcpu] != cell_of[vcpu - 1]))
+    topology = {"sockets": vcpus // each, "cores": each // threads, "threads": threads}
+    cpu.insert(0, Element("topology", {key: str(value) for key, value in topology.items()}))
+    replace_cells(domain, _cleared(cpu, "numa"), cells)
 
 
 def _bind_memory(domain: Element, placement: Placement) -> None:
