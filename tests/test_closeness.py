@@ -229,3 +229,10 @@ def test_an_audit_finds_a_far_pair_a_narrow_link_and_redirection(server, cli):
         ("link", "net128"),
         ("acs", "0000:81:01.0"),
     }
+
+
+def test_two_gpus_for_one_vf_come_from_the_switch_with_gpus_to_spare(machine, plan):
+    machine.times(2, cores=16).switch(0x10, 0, gpus=2, vfs=4).switch(0x40, 1, gpus=4, vfs=2)
+    pair = "cpus = 1\nvfs = {vf = 1}\ndevices = {gpu = 1}\ncloseness = 'switch'"
+    found = plan("", pair.replace("gpu = 1", "gpu = 2"), f"{pair}\ncount = 3", config=POOLS)
+    assert found.status == 0 and found.first["mems"] == "1"

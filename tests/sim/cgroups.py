@@ -188,6 +188,14 @@ class Cgroups:
             cgroup.limits[file] = "max 100000" if (file, text) == ("cpu.max", "max") else text
         self.changed()
 
+    def _numa_stat(self, cgroup):
+        inside = [process for one in cgroup.walk() for process in one.processes.values()]
+        anon, shmem = "active_anon", "shmem"
+        for node in self.hardware.nodes:
+            anon += f" N{node}={sum(one.size for one in inside if one.node == node)}"
+            shmem += f" N{node}={sum(one.tmpfs.get(node, 0) for one in inside)}"
+        return f"{anon}\n{shmem}"
+
     def folder(self, cgroup):
         def members():
             return "\n".join(map(str, cgroup.processes))
@@ -210,10 +218,7 @@ class Cgroups:
             if self.modern:
                 files["cpuset.cpus.isolated"] = ""
             return files
-        files["memory.numa_stat"] = lambda: "active_anon " + " ".join(
-            f"N{node}={sum(p.size for c in cgroup.walk() for p in c.processes.values() if p.node == node)}"
-            for node in self.hardware.nodes
-        )
+        files["memory.numa_stat"] = lambda: self._numa_stat(cgroup)
         files["cgroup.type"] = "domain"
         files["cgroup.events"] = lambda: f"populated {int(cgroup.populated)}"
         files |= {

@@ -16,6 +16,7 @@ class Process:
         self.bound_to = EMPTY  # by its memory policy
         self.parent, self.flags, self.children = 1, 0, []
         self.hugepages = {}  # by node
+        self.tmpfs = {}  # bytes by node, of files that it has written and does not map
         self.open_files = []
         self.scheduling = Scheduling()
         self.sysfs = {}  # as its own network namespace shows it

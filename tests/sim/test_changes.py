@@ -59,6 +59,16 @@ def test_pinned_cpus_are_lost_last_and_pins_follow_a_move(linux):
         assert (
             "1 pinned thread lost" in shrunk["warnings"][0] and one.mask == other.mask == main.mask
         )
+        server.numapin("release w")
+        assert other.mask == main.mask  # no kernel remembers the lost pin
+
+
+def test_tmpfs_files_that_cannot_follow_a_move_are_named(server):
+    server.place("w", "--cpus 2").tmpfs = {0: 60 << 20}
+    assert server.numapin("rebalance")["stays"] == []
+    assert "60Mi tmpfs" in server.numapin("move w --to 1")["warnings"][0]
+    (stay,) = server.numapin("rebalance", status=1)["stays"]
+    assert "60Mi" in stay["reason"] and "tmpfs" in stay["reason"]
 
 
 def test_a_mask_that_it_came_with_grows_with_it_and_comes_back(server):

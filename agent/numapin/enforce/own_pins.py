@@ -102,10 +102,9 @@ class OwnPins(Effect):
             for thread, pin in record.thread_pins.items()
             if procfs.started(int(thread), tree) == pin.started
         }
-        for thread in pins_of(scene, claim).keys() - wanted.keys():
-            host.set_affinity(int(thread), EVERY_CPU)
-        for thread, cpus in wanted.items():
-            host.set_affinity(int(thread), cpus)
+        # Also where no pin shows: the kernel remembers one that lies outside the cpuset.
+        for tid in procfs.threads_of(cgroups.pids(claim.cgroup or "", tree), tree):
+            host.set_affinity(tid, wanted.get(str(tid), EVERY_CPU))
         return claim._replace(undo={k: v for k, v in claim.undo.items() if k not in record._fields})
 
     def restore(self, scene: Scene, claim: Claim, successor: Claim | None) -> None:

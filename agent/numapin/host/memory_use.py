@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from numapin.host import cgroups, procfs
 from numapin.host.sysfs import NODES
 from numapin.host.tree import Tree
+from numapin.model.idset import IdSet
 from numapin.model.machine import Node
 from numapin.model.placement import MemoryGrant
 
@@ -37,6 +38,14 @@ def charged(tree: Tree, cgroup: str, kinds: str = UNRECLAIMABLE) -> Counter[int]
     for line in re.findall(rf"(?m)^(?:{kinds}) (.*)", text):
         found.update({int(n): int(size) for n, size in re.findall(r"N(\d+)=(\d{1,20})", line)})
     return found
+
+
+def stranded_tmpfs(tree: Tree, cgroup: str | None, mems: IdSet) -> int:
+    """The least that its tmpfs files have on other nodes, unmapped. Only mapped pages can move."""
+    if not cgroup:
+        return 0
+    unmapped = charged(tree, cgroup, "shmem") - charged(tree, cgroup, "file_mapped")
+    return sum(size for node, size in unmapped.items() if node not in mems)
 
 
 def anonymous_bytes(tree: Tree, pid: int) -> int:

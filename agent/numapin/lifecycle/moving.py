@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from numapin.host import memory_use
 from numapin.lifecycle import obstacles, updating
 from numapin.lifecycle.changing import regranted
 from numapin.lifecycle.preview import admissions_of, named
@@ -11,7 +12,7 @@ from numapin.model.claim import Claim, Target
 from numapin.model.errors import BadInput, Refused
 from numapin.model.idset import IdSet
 from numapin.model.placement import Holding, Placement, Stay
-from numapin.model.quantity import MI
+from numapin.model.quantity import MI, format_bytes
 from numapin.model.request import Request
 from numapin.model.results import Change, Changes, NotAdmitted
 from numapin.plan.moves import Mover
@@ -119,6 +120,10 @@ def mend(view: View) -> Changes:
                 stays.append(Stay(name, f"some of its memory is on other nodes, and {reason}"))
             else:
                 made.append(Change(claim, regranted(claim, claim.request, claim.placement), away))
+        stranded = memory_use.stranded_tmpfs(view.host.tree, claim.cgroup, claim.placement.mems)
+        if stranded >= WORTH_FETCHING:
+            reason = f"{format_bytes(stranded)} of its tmpfs files is on other nodes"
+            stays.append(Stay(name, f"{reason}, and moves only when they are written anew"))
     return changes._replace(made=made, stays=stays)
 
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from numapin.enforce.environment import as_it_runs
 from numapin.enforce.pages import bring_home
-from numapin.host import cgroups, procfs
+from numapin.host import cgroups, memory_use, procfs
 from numapin.integrations.oci import engines
 from numapin.lifecycle.admitting import admissions, prepare_devices
 from numapin.lifecycle.claiming import Claimed, claim, counted, set_aside, take_up
@@ -49,6 +49,8 @@ def finished(session: Session, claimed: Claimed) -> Placed:
         kind: sum(size for node, size in nodes.items() if node not in placed.placement.mems)
         for kind, nodes in resident.items()
     }
+    if stranded := memory_use.stranded_tmpfs(tree, placed.cgroup, placed.placement.mems):
+        behind["tmpfs"] = stranded
     notable = {kind: size for kind, size in behind.items() if size > VDSO_BYTES}
     if sizes := [f"{format_bytes(size)} {kind}" for kind, size in notable.items()]:
         warning = f"memory that stayed on other nodes: {', '.join(sizes)}"

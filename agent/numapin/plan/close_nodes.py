@@ -1,9 +1,9 @@
 """Looks for closer devices on other nodes, and holds a request to its `closeness`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from numapin.model.machine import Device, Machine
-from numapin.model.pcie import LIMITS, MEANINGS, Distance, spread
+from numapin.model.pcie import LIMITS, MEANINGS, Distance, places, spread
 from numapin.model.placement import Holding, Placement
 from numapin.model.request import Request
 from numapin.plan.closeness import Kind, without_partners
@@ -47,6 +47,50 @@ def _within(supply: Supply, request: Request, place: Placer, limit: Distance) ->
             return None
 
 
+def _waste(there: Sequence[Sequence[Device]], wanted: Sequence[int]) -> tuple[int, int]:
+    """Under one root port: the pairs that this choice ends, and the accelerators left unpaired."""
+    left = [len(own) - count for own, count in zip(there, wanted, strict=True)]
+    unpaired = (n - min(left) for own, n in zip(there, left, strict=True) if own[0].is_accelerator)
+    return min(map(len, there)) - min(left), sum(unpaired)
+
+
+def _thriftiest(
+    inventory: Inventory,
+    request: Request,
+    holdings: Sequence[Holding],
+    place: Placer,
+    found: Placement,
+) -> Placement:
+    """Of the root ports that can serve it alone, one that leaves the most pairs for later ones."""
+    machine = inventory.machine
+    ports = {places(machine.by_address[d.pci_address])[Distance.PXB] for d in found.devices}
+    if request.near or len(ports) != 1 or len({grant.pool for grant in found.devices}) < 2:
+        return found
+    kinds = _kinds(supply_for(inventory, request, holdings), request)
+    by_port: dict[Hashable, list[list[Device]]] = {}
+    for n, kind in enumerate(kinds):
+        for device in kind.candidates:
+            by_port.setdefault(places(device)[Distance.PXB], [[] for _ in kinds])[n].append(device)
+    wanted = [kind.wanted for kind in kinds]
+    waste = {
+        port: _waste(there, wanted)
+        for port, there in by_port.items()
+        if all(len(own) >= count for own, count in zip(there, wanted, strict=True))
+    }
+    own_waste = waste.get(ports.pop(), (0, 0))
+    for port in sorted((one for one in waste if waste[one] < own_waste), key=waste.__getitem__):
+        other = place(
+            request._replace(among=tuple(d.pci_address for o in by_port[port] for d in o))
+        )
+        if (
+            isinstance(other, Placement)
+            and other.preferred >= found.preferred
+            and _spread(machine, request, other) <= _spread(machine, request, found)
+        ):
+            return other
+    return found
+
+
 def with_close_devices(
     inventory: Inventory,
     request: Request,
@@ -59,11 +103,10 @@ def with_close_devices(
     One that `has_some` from an earlier grant keeps them, unless it demands closer ones.
     """
     found = place(request)
-    if (
-        isinstance(found, Miss)
-        or (far := _spread(inventory.machine, request, found)) <= Distance.PXB
-    ):
+    if isinstance(found, Miss):
         return found
+    if (far := _spread(inventory.machine, request, found)) <= Distance.PXB:
+        return found if has_some else _thriftiest(inventory, request, holdings, place, found)
     demanded = LIMITS.get(request.closeness or "", Distance.SYS)
     if has_some and far <= demanded:
         return found
@@ -73,7 +116,7 @@ def with_close_devices(
     ):
         closer = _within(supply, request, place, limit)
         if closer and (closer.preferred >= found.preferred or far > demanded):
-            return closer
+            return _thriftiest(inventory, request, holdings, place, closer)
     if far <= demanded:
         return found
     cause = (

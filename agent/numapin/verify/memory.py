@@ -15,7 +15,7 @@ from numapin.verify.resident import CHARGES_LAG_BYTES, Piece, Resident, bytes_by
 LEAST_REMOTE_BYTES = 256 * KI  # less than this stays in a core's own cache
 LEAST_PAGES = 16
 REMEDY = "give its CPUs' node to cpuset.mems and restart it, or place it where its memory fits"
-CACHE_REMEDY = "drop those files from the page cache, and have it read them again itself"
+CACHE_REMEDY = "drop those files from the page cache for it to read again; write tmpfs files anew"
 SLOW_REMEDY = "take that node out of its cpuset or memory policy, or ask for memory-tier = slow"
 DEMOTION_REMEDY = "free memory on its node, or write false to /sys/kernel/mm/numa/demotion_enabled"
 SPANS_NODES = (
