@@ -12,7 +12,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks import admissions, closeness, rebalancing
+from benchmarks import admissions, closeness, extender, rebalancing
 from benchmarks.table import duration, row
 from numapin.host.sysfs import read_machine
 from numapin.host.tree import Folder
@@ -174,5 +174,6 @@ if __name__ == "__main__":
     admissions.report()
     rebalancing.report()
     closeness.report()
+    extender.report()
     scaling()
     against_baselines()

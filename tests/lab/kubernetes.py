@@ -172,7 +172,7 @@ class Node:
 
 
 class ApiServer:
-    """Tokens are the users' names. "admin" may do anything, and the rest are nodes."""
+    """Tokens are the users' names. "admin" may do anything. All but it and the extender are nodes."""
 
     def __init__(self, folder):
         self.folder, self.port = folder, free_port()
@@ -181,7 +181,7 @@ class ApiServer:
     @contextmanager
     def running(self, *nodes):
         folder, etcd = self.folder, f"http://127.0.0.1:{free_port()}"
-        users = ["admin,admin,0,system:masters"]
+        users = ["admin,admin,0,system:masters", "numapin-extender,numapin-extender,1"]
         users += [f"{node},system:node:{node},{node},system:nodes" for node in nodes]
         (folder / "tokens").write_text("\n".join(users))
         subprocess.run(

@@ -38,6 +38,7 @@ COMMANDS = {
     "prepare": ("preparing", "work out what the declared workloads need of this host, and set it"),
     "config": ("setup", "write, check or show the configuration"),
     "serve": ("serving", "run the daemon"),
+    "extender": ("serving", "tell the stock kube-scheduler on which nodes a pod aligns"),
     "fit": ("solving", "choose nodes from per-node amounts, over JSON Lines"),
     "merge": ("solving", "merge topology hints, over JSON Lines"),
     "hook": ("hooks", "what systemd and container engines call"),

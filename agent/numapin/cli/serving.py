@@ -1,4 +1,4 @@
-"""serve."""
+"""serve and extender."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -15,4 +15,16 @@ def serve(args: Namespace) -> int:
 
     daemon = prepare(arguments.site(args))
     daemon.run({"run.sock": RunServer(daemon.state).answer})
+    return 0
+
+
+def extender_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--kubeconfig", metavar="FILE", required=True, help="the cluster to serve")
+    parser.add_argument("--port", default="9771", help="on 127.0.0.1 (default: 9771)")
+
+
+def extender(args: Namespace) -> int:
+    from numapin.service.extender_server import run
+
+    run(args.kubeconfig, arguments.flags({}).child("--port", args.port).integer(1, 65535))
     return 0

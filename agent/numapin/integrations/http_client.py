@@ -5,7 +5,8 @@ import json
 import os
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -65,21 +66,31 @@ class Client:
             connection.sock = tls.wrap_socket(connection.sock, server_hostname=name)
         return connection
 
-    def call(self, method: str, path: str, body: Any = None, kind: str = "application/json") -> Any:
+    @contextmanager
+    def _reply(
+        self, method: str, path: str, body: Any, kind: str
+    ) -> Iterator[http.client.HTTPResponse]:
         text = None if body is None else json.dumps(body)
         headers = self.headers if body is None else {**self.headers, "Content-Type": kind}
         try:
-            connection = self._connect()
-            try:
+            with closing(self._connect()) as connection:
                 connection.request(method, self.url.path.rstrip("/") + path, text, headers)
-                reply = connection.getresponse()
+                if (reply := connection.getresponse()).status < 300:
+                    yield reply
+                    return
                 data = reply.read(MAX_REPLY_BYTES)
-            finally:
-                connection.close()
-            if reply.status < 300:
-                return json.loads(data or b"null")
         except (OSError, ValueError, RecursionError, http.client.HTTPException) as error:
             hint = "check the URL, the certificates, and that the service runs"
             raise HostCannot(f"{self.endpoint.url}: {error}", hint) from error
         cause = f"{method} {path.partition('?')[0]} gave {reply.status}: {_explanation(data)}"
         raise Rejected(reply.status, f"{self.endpoint.url}: {cause}")
+
+    def call(self, method: str, path: str, body: Any = None, kind: str = "application/json") -> Any:
+        with self._reply(method, path, body, kind) as reply:
+            return json.loads(reply.read(MAX_REPLY_BYTES) or b"null")
+
+    def stream(self, path: str) -> Iterator[Any]:
+        """Each line of the reply, as it arrives."""
+        with self._reply("GET", path, None, "") as reply:
+            while line := reply.readline(MAX_REPLY_BYTES):
+                yield json.loads(line)

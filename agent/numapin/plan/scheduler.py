@@ -55,7 +55,7 @@ class Schedule(NamedTuple):
             given -= len(out)
 
 
-def _fullness(planner: Planner, host: HostState) -> float:
+def fullness(planner: Planner, host: HostState) -> float:
     inventory, supply = planner.inventory, Supply(planner.inventory, host.holdings)
     cpus = len(inventory.grantable & supply.held_cpus) / (len(inventory.grantable) or 1)
     left, total = (sum(map(sum, m.values())) for m in (supply.memory, inventory.memory))
@@ -79,7 +79,7 @@ def _judge(host: HostState, request: Request, query: Query) -> Out | tuple[Weigh
         return Out(host.name, "numa", error.message)
     if isinstance(outcome, Refusal):
         return Out(host.name, "numa", outcome.reason)
-    return Weighed(host.name, outcome.preferred, _fullness(planner, host)), Choice(tree, outcome)
+    return Weighed(host.name, outcome.preferred, fullness(planner, host)), Choice(tree, outcome)
 
 
 def schedule(hosts: Iterable[HostState], request: Request) -> Schedule:

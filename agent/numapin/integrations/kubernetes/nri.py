@@ -75,6 +75,10 @@ def _short(text: str) -> str:
     return f"{text[: MAX_PART - 9]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
+def workload_name(namespace: str, pod: str, container: str) -> str:
+    return f"{_short(f'{namespace}_{pod}')}_{_short(container)}"
+
+
 def _cgroup(parent: str) -> str:
     """CRI-O names a slice, whose dashes spell out its path. containerd gives the path."""
     if parent.endswith(".slice") and "/" not in parent:
@@ -87,7 +91,7 @@ def read_pod(message: Message) -> Pod:
     linux = message.message(8)
     return Pod(
         message.text(1),
-        _short(f"{message.text(4)}_{message.text(2)}") + "_",
+        workload_name(message.text(4), message.text(2), ""),
         _cgroup(linux.text(3)),
         message.table(6),
         read_amounts(linux.message(2)),

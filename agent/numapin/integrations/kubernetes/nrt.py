@@ -1,12 +1,34 @@
-"""A host's free resources as a NodeResourceTopology, for the topology-aware scheduler."""
+"""A host as a NodeResourceTopology: its free resources, and for our extender its whole state."""
 
+import base64
+import json
+import zlib
 from collections.abc import Iterator
 
+from numapin.inputs.host_state import read_state, state_view
+from numapin.model.errors import BadInput
 from numapin.model.hosts import HostState
 from numapin.model.quantity import exact_bytes
 from numapin.model.results import Json
 from numapin.plan.inventory import Inventory
 from numapin.plan.supply import Supply
+
+STATE = "numapin.io/state"  # an annotation: the JSON of an export's state, deflated, in base64
+MAX_STATE_BYTES = 16 << 20
+
+
+def state_in(topology: Json) -> HostState | None:
+    """None where another program has published it."""
+    name, annotations = topology["metadata"]["name"], topology["metadata"].get("annotations", {})
+    if STATE not in annotations:
+        return None
+    try:
+        text = zlib.decompressobj().decompress(
+            base64.b64decode(annotations[STATE]), MAX_STATE_BYTES
+        )
+        return read_state(json.loads(text), name)
+    except (ValueError, RecursionError, zlib.error):
+        raise BadInput(f"{name}: its {STATE} is damaged", "restart numapin there") from None
 
 
 def _resources(supply: Supply, at: int) -> Iterator[tuple[str, int, int, int]]:
@@ -51,10 +73,11 @@ def topology(host: HostState) -> Json:
         }
         for at, node in shown
     ]
+    state = base64.b64encode(zlib.compress(json.dumps(state_view(host)).encode())).decode()
     return {
         "apiVersion": "topology.node.k8s.io/v1alpha2",
         "kind": "NodeResourceTopology",
-        "metadata": {"name": host.name},
+        "metadata": {"name": host.name, "annotations": {STATE: state}},
         "attributes": [
             {"name": "topologyManagerPolicy", "value": host.config.policy},
             {"name": "topologyManagerScope", "value": host.config.scope},
