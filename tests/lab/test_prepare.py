@@ -17,6 +17,7 @@ SMALL = (
     'unit = "test-small.service"\ncpus = 2\nhugepages = { 2Mi = "128Mi" }\nvfs = { fronthaul = 1 }'
 )
 UNIT = """[Service]
+TimeoutStartSec=5min
 ExecStart=stdbuf -oL dpdk-testpmd $NUMAPIN_DPDK_ARGS -- --total-num-mbufs=2048 --stats-period 5
 """
 SETTINGS = f"""cd /proc/sys; cat kernel/numa_balancing vm/stat_interval; grep hugetlbfs /proc/mounts
@@ -33,10 +34,11 @@ def declare(host, name, request):
 
 
 def start(host, name):
-    host.run(f"ip link set {PF} up; systemctl start test-{name}")
+    failed = f"journalctl -qu test-{name} -u numapin -n 30; exit 1"
+    host.run(f"ip link set {PF} up; systemctl start test-{name} || {{ {failed}; }}", timeout=400)
     host.run(
         f"""until journalctl -qu test-{name} -I | grep -q 'NIC statistics'; do
-            systemctl -q is-active test-{name} || {{ journalctl -qu test-{name} -n 30; exit 1; }}; sleep 2
+            systemctl -q is-active test-{name} || {{ {failed}; }}; sleep 2
         done""",
         timeout=300,
     )
@@ -63,9 +65,12 @@ def test_one_request_takes_a_fresh_guest_to_a_verified_testpmd(host, shape):
     host.restart_with(f"{host.shape.kernel_arguments} {UNSAFE} {words}")
     host.run("mkdir -p /run/test; systemctl start numapin")
     if with_two:  # first, while the larger pages are there to be taken
-        assert page_sizes(host, start(host, "small")) == {"kB=2048"}
+        assert page_sizes(host, small := start(host, "small")) == {"kB=2048"}
+        host.run(f"kill -STOP {small}")  # one thread emulates all CPUs, and polling takes it
     pid = start(host, "upf")
     assert page_sizes(host, pid) == {"kB=1048576"}
+    if with_two:
+        host.run(f"kill -9 {small}; systemctl stop test-small")
     secondary = host.run(
         "numapin exec upf -- sh -c 'dpdk-proc-info $NUMAPIN_DPDK_ARGS -- --stats'", timeout=300
     )
@@ -78,7 +83,7 @@ def test_one_request_takes_a_fresh_guest_to_a_verified_testpmd(host, shape):
     )
     print(report["notes"])
 
-    assert "upf uses" in host.numapin("prepare --undo", status=1)["error"] or with_two
+    assert "upf uses" in host.numapin("prepare --undo", status=1)["error"]
     host.run(f"kill -9 {pid}; systemctl stop 'test-*'")
     node = host.claim("upf")["placement"]["mems"]
     host.wait_for(
