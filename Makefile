@@ -7,7 +7,7 @@ INSTALLED := .venv/installed
 # The parts of test-all beyond make test. Each takes less than an hour. One with no PART_ line is
 # the slow tests of the guest of its name.
 PARTS := host python3.10 lived-in two-node tools fresh gpus debian12 linux5.10 linux7.3 real-time arm64 cluster \
-	packages purge soak
+	packages purge soak docker
 PART_host := -m "slow and not lab"
 PART_lived-in := -m slow -k "lived-in and not test_packages"
 PART_two-node := -m slow -k "two-node and not test_soak"

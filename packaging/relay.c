@@ -81,7 +81,7 @@ int main(int count, char **arguments)
     char *programs[] = { PROGRAMS };
 
     if (count != 3) {
-        fputs("usage: relay oci precreate, or relay container NAME\n", stderr);
+        fputs("usage: relay oci precreate, docker ID or container NAME\n", stderr);
         return BAD_INPUT;
     }
     int input = drain(STDIN_FILENO);

@@ -1,5 +1,6 @@
-"""The container hook's C program, under sanitizers, between a stand-in daemon and a stand-in numapin."""
+"""The container hook's C programs, under sanitizers, between stand-ins."""
 
+import json
 import socket
 import subprocess
 import threading
@@ -52,3 +53,45 @@ def test_a_call_and_its_reply_pass_whole(folder):
 @pytest.mark.parametrize("reply", [None, b"", b"0cut short"])
 def test_without_a_whole_reply_numapin_itself_gets_the_call(folder, reply):
     assert relay(folder, reply)[0] == (7, b"hook oci a b\n" + LARGE, b"")
+
+
+@pytest.fixture(scope="module")
+def wrapper(tmp_path_factory):
+    """Docker's runtime, before a stand-in runc. The stand-in relay refuses the id "big"."""
+    folder = tmp_path_factory.mktemp("runtime")
+    refusal = """[ $2 != big ] || { echo 'no "room"\\' >&2; exit 1; }"""
+    for name, text in (("relay", f'{refusal}\necho "$@"; cat'), ("runtime.next", 'echo runc "$@"')):
+        (folder / name).write_text(f"#!/bin/sh\n{text}")
+        (folder / name).chmod(0o755)
+    flags = [*STRICT.split(), f'-DRELAY="{folder}/relay"', "-o", folder / "runtime"]
+    subprocess.run(["cc", *flags, SOURCE.with_name("runtime.c")], check=True)
+    (config := folder / "create/config.json").parent.mkdir()
+
+    def run(words, text='{"numapin.io/cpus": "2"}'):
+        config.write_text(text)
+        command = [folder / "runtime", "--log", "log", *words.split()]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+        return done.stdout.strip() or (folder / "log").read_text(), config.read_text().removesuffix(
+            text
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "added"),
+    [
+        ("--root create --systemd-cgroup create --bundle create --pid-file p id", "docker id\n"),
+        ("create --bundle=create id", "docker id\n"),
+        ("--root create delete --bundle create id", ""),
+        ("start create", ""),
+    ],
+)
+def test_the_wrapper_rewrites_only_what_is_created_with_annotations(wrapper, words, added):
+    assert wrapper(words) == (f"runc --log log {words}", added)
+    assert wrapper(words, '{"annotations": {}}') == (f"runc --log log {words}", "")
+
+
+def test_the_wrapper_logs_a_refusal_as_containerd_reads_it(wrapper):
+    logged, added = wrapper("create -b create big")
+    assert json.loads(logged) == {"level": "error", "msg": 'no "room"\\ '} and not added

@@ -48,6 +48,8 @@ PYTHONPATH=%{buildroot}%{python3_sitearch} %{python3} -B -m numapin --version
 %systemd_preun numapin.service
 if [ $1 -eq 0 ]; then
     %{_libexecdir}/numapin/podman-hooks remove || :
+    # Docker's containers remember their runtime's name, so it stays, and is now the next one.
+    cp -P --remove-destination /etc/docker/numapin-runtime.next /etc/docker/numapin-runtime 2>/dev/null || :
 fi
 # By now the daemon has stopped. Workloads go on running, on the whole machine.
 if [ $1 -eq 0 ] && [ -d /run/numapin/claims ]; then

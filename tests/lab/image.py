@@ -47,6 +47,7 @@ IMAGES = {
         libbpf-tools redis-server nginx-light wrk""".split(),
     ),
     "tools": Image("trixie", [*COMMON, *"ansible-core tmux dpdk dpdk-dev tuned".split()]),
+    "docker": Image("trixie", [*COMMON, *"docker.io docker-cli docker-compose".split()]),
     "mpi": Image("trixie", [*COMMON, "openmpi-bin"]),
     "bookworm": Image("bookworm", COMMON),
     "backports": Image("trixie", COMMON, "trixie-backports"),

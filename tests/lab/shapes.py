@@ -98,6 +98,7 @@ SHAPES = {
         Shape("fresh", "tools", 2, 4, 2, 3072, (0, 1), NO_TUNED, is_fresh=True),
         Shape("fresh-three", "tools", 3, 4, 1, 3072, (0, 2), NO_TUNED, is_fresh=True),
         Shape("gpus", "mpi", 2, 4, 1, 1024, has_gpus=True),
+        Shape("docker", "docker", 2, 4, 1, 2048),
         Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
         Shape("eight-node", "trixie", 8, 2, 1, 768),
         Shape("debian12", "bookworm", 3, 4, 1, 1024, nic_nodes=(0, 2)),

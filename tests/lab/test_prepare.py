@@ -65,7 +65,8 @@ def test_one_request_takes_a_fresh_guest_to_a_verified_testpmd(host, shape):
     host.restart_with(f"{host.shape.kernel_arguments} {UNSAFE} {words}")
     host.run("mkdir -p /run/test; systemctl start numapin")
     if with_two:  # first, while the larger pages are there to be taken
-        assert page_sizes(host, small := start(host, "small")) == {"kB=2048"}
+        small = start(host, "small")
+        assert page_sizes(host, small) == {"kB=2048"}
         host.run(f"kill -STOP {small}")  # one thread emulates all CPUs, and polling takes it
     pid = start(host, "upf")
     assert page_sizes(host, pid) == {"kB=1048576"}

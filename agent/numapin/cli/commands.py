@@ -37,6 +37,7 @@ COMMANDS = {
     "doctor": ("setup", "say what works on this host, and how to mend the rest"),
     "prepare": ("preparing", "work out what the declared workloads need of this host, and set it"),
     "config": ("setup", "write, check or show the configuration"),
+    "docker": ("docker", "let Docker place containers by their annotations"),
     "serve": ("serving", "run the daemon"),
     "extender": ("serving", "tell the stock kube-scheduler on which nodes a pod aligns"),
     "fit": ("solving", "choose nodes from per-node amounts, over JSON Lines"),

@@ -40,12 +40,16 @@ def _container(args: Namespace) -> None:
     print(answer)
 
 
-CALLERS = {"generate": _generate, "unit": _unit, "oci": _container, "container": _container}
+CALLERS = {"generate": _generate, "unit": _unit} | dict.fromkeys(
+    ("oci", "docker", "container"), _container
+)
 
 
 def hook_options(parser: ArgumentParser) -> None:
     parser.add_argument("caller", choices=tuple(CALLERS), help="which hook this is")
-    parser.add_argument("subject", metavar="FOLDER|UNIT|STAGE|NAME", help="what it is called for")
+    parser.add_argument(
+        "subject", metavar="FOLDER|UNIT|STAGE|ID|NAME", help="what it is called for"
+    )
 
 
 def hook(args: Namespace) -> int:

@@ -17,7 +17,7 @@ class Container(Kind):
 
 
 def of_bundle(bundle: str) -> Target:
-    """One that is yet to be created. Its bundle, STORAGE/ID/userdata, is removed along with it."""
+    """One that is yet to be created. The folder, podman's bundle or Docker's own, goes with it."""
     return Target(Container.name, keep=bundle)
 
 

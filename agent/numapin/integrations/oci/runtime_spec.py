@@ -14,14 +14,20 @@ class Annotated(NamedTuple):
     takes_interfaces: bool  # its VFs move into its network namespace
 
 
-def annotated(document: Field, container_id: str) -> Annotated:
-    """From a configuration or from a hook's state, which both carry the annotations."""
+def our_annotations(document: Field) -> Field:
+    """From a configuration or from a hook's state, which both carry them."""
     field = document.entries().get("annotations", document.child("annotations", {}))
     ours = {
         key.removeprefix(ANNOTATION): one.value
         for key, one in field.entries().items()
         if key.startswith(ANNOTATION)
     }
+    return field._replace(value=ours)
+
+
+def annotated(document: Field, container_id: str) -> Annotated:
+    field = our_annotations(document)
+    ours = dict(field.value)
     netns = field.child(f"{ANNOTATION}netns", ours.pop("netns", False)).flag()
     request = overlay(Request(container_id[:12]), field._replace(value=ours))
     return Annotated(request._replace(unit=None), netns)
