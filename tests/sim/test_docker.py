@@ -12,9 +12,9 @@ from numapin.lifecycle.containers import answer_hook
 from numapin.model.errors import Refused
 
 
-def test_replicas_get_a_grant_each_and_keep_it_until_they_are_removed(server, tmp_path):
+def test_replicas_get_a_grant_each_and_keep_it_until_they_are_removed(server):
     def start(letter, cpus=2):
-        (folder := tmp_path / "containers" / (letter * 64)).mkdir(parents=True, exist_ok=True)
+        (folder := server.folder / "containers" / (letter * 64)).mkdir(parents=True, exist_ok=True)
         annotations = {"numapin.io/name": "web", "numapin.io/cpus": str(cpus)}
         config = {"annotations": annotations, "mounts": [{"source": f"{folder}/hostname"}]}
         text = answer_hook(server.session, ("docker", folder.name), "/", json.dumps(config))
@@ -27,7 +27,7 @@ def test_replicas_get_a_grant_each_and_keep_it_until_they_are_removed(server, tm
     assert list(server.claims()) == ["web", "web-bbbbbbbbbbbb"] and not first.mask & cpus
     for process in (first, second):
         server.host.kill(process)
-    shutil.rmtree(tmp_path / "containers" / ("a" * 64))
+    shutil.rmtree(server.folder / "containers" / ("a" * 64))
     assert start("b").mask == cpus and list(server.claims()) == ["web-bbbbbbbbbbbb"]
     with pytest.raises(Refused, match="needs 64 CPUs"):
         start("c", 64)

@@ -64,6 +64,12 @@ def test_a_wide_mask_holds_no_cpu_but_its_last(server):
     assert 7 not in IdSet.parse(planned(server, f"--cpus 6 --near {FAR_PF}")["cpus"])
 
 
+def test_a_wide_mask_that_a_fence_has_cut_is_still_wide(server):
+    server.host.spawn().own_mask = IdSet.parse("0-3,8-15")
+    server.place("a", f"--cpus 4 --near {PF}")
+    assert server.numapin("update a --cpus 8")["cpus"] == "8-15"
+
+
 def test_a_grant_that_was_asked_for_ahead_yields_to_a_later_pin(server):
     cpus = server.numapin("place c --cpus 2")["cpus"]
     server.host.spawn().own_mask = IdSet.parse(cpus)

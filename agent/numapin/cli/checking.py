@@ -140,7 +140,9 @@ def verify(args: Namespace) -> int:
     passed = found.verdict == "ok" or not (found.verdict == "failed" or must_be_ok)
     if args.max_noise is not None:  # an acceptance test passes only by being run
         exclusive = [one for one in found.results if one.subject.exclusive]
-        passed = passed and bool(exclusive) and all("noise" in one.named("ok") for one in exclusive)
+        if passed and not (exclusive and all("noise" in one.named("ok") for one in exclusive)):
+            output.remark("--max-noise is not met, since noise was not measured on exclusive CPUs")
+            return 1
     return 0 if passed and not (args.strict and unmeasured) else 1
 
 

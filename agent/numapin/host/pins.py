@@ -13,8 +13,10 @@ from numapin.model.placement import Holding
 HOST_CGROUPS = ("/init.scope", "/system.slice", "/user.slice")
 
 
-def is_narrow(mask: IdSet, machine: Machine) -> bool:
-    return 2 * len(mask) <= len(machine.cpus)
+def is_narrow(mask: IdSet, machine: Machine, unpinned: IdSet) -> bool:
+    """The kernel shows a mask without what is fenced, so one across nodes may have been wider."""
+    whole = unpinned if mask <= unpinned and len(machine.nodes_of(mask)) > 1 else machine.cpus
+    return 2 * len(mask) <= len(whole)
 
 
 class Pin(NamedTuple):
@@ -23,6 +25,7 @@ class Pin(NamedTuple):
     threads: tuple[int, ...] = ()  # those that have this mask. None do where a cpuset pins
     program: str = ""  # the first of them
     is_partition: bool = False
+    unpinned: IdSet = EMPTY  # the mask that its threads would have otherwise
 
     @property
     def holder(self) -> str:
@@ -36,7 +39,7 @@ class Pin(NamedTuple):
         """A wide mask confines a thread more than it sets CPUs apart for it."""
         if not self.threads:
             sharable = self.cgroup in HOST_CGROUPS and not self.is_partition
-        elif not is_narrow(self.cpus, machine):
+        elif not is_narrow(self.cpus, machine, self.unpinned):
             # Also what a program is left with that saves and restores its mask during a claim.
             return Holding(self.holder, shares=(self.cpus,), ours=False)
         else:
@@ -70,7 +73,9 @@ def by_masks(tree: Tree, cgroup: str, unpinned: IdSet, skip: Collection[int] = (
         for thread, stat in stats:
             if not stat or not stat.flags & (procfs.KERNEL_THREAD | procfs.IO_WORKER):
                 name = stat.name if stat else "a thread"
-                yield Pin(cgroup, mask, tuple(alike[alike.index(thread) :]), name)
+                yield Pin(
+                    cgroup, mask, tuple(alike[alike.index(thread) :]), name, unpinned=unpinned
+                )
                 break
 
 

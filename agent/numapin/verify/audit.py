@@ -81,7 +81,7 @@ def _pinned_processes(machine: Machine, tree: Tree, owner: str) -> Iterator[Pinn
         for mask, pids in alike.items():
             stat, mems = procfs.stat(pids[0], tree), cgroups.effective(cgroup, "mems", tree)
             name = f"{stat.name if stat else 'process'} (pid {some(list(map(str, pids)), 3)})"
-            subject = Subject(name, cgroup, mask, mems, pins.is_narrow(mask, machine))
+            subject = Subject(name, cgroup, mask, mems, pins.is_narrow(mask, machine, unpinned))
             subject = _with_devices(subject._replace(only=tuple(pids)), machine, tree)
             yield Pinned(subject, "process", "affinity")
 

@@ -138,7 +138,11 @@ class Examination:
         for check in memory.residency(self.resident, limits):
             # Those are files that it opens only for a moment, and that are not charged to it.
             is_contradicted = check.name == "memory" and reads.obstacle
-            check = check.unless_failed(reads.finding, reads.cure) if is_contradicted else check
+            check = (
+                check.unless_failed(f"not all is seen: {reads.finding}", reads.cure)
+                if is_contradicted
+                else check
+            )
             yield self._if_it_stayed(check)
         pages, growth = self.sample.of("pages", self.owner), window.growth.get(subject.name, 0)
         yield self._sampled(
