@@ -76,6 +76,8 @@ def config(args: Namespace) -> int:
     declared = read_declared(site.workloads_dir) if args.snapshot is None or args.config else []
     errors = [e.error.sentence for e in declared if e.error]
     warnings = list(config_warnings(Planner(read_machine(tree), settings)))
+    if args.snapshot is None and not os.path.lexists(site.config_path):
+        warnings.append(f"{site.config_path} does not exist, so the defaults apply")
     view = {"path": site.config_path, "valid": not errors, "errors": errors, "warnings": warnings}
     output.show(args.json, view, _check_text(view))
     return 2 if errors else 0
