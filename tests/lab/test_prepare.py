@@ -73,7 +73,8 @@ def test_one_request_takes_a_fresh_guest_to_a_verified_testpmd(host, shape):
     if with_two:
         host.run(f"kill -9 {small}; systemctl stop test-small")
     secondary = host.run(
-        "numapin exec upf -- sh -c 'dpdk-proc-info $NUMAPIN_DPDK_ARGS -- --stats'", timeout=300
+        "numapin exec upf --outside -- sh -c 'dpdk-proc-info $NUMAPIN_DPDK_ARGS -- --stats'",
+        timeout=300,
     )
     assert "NIC statistics for port 0" in secondary.out
     assert host.numapin("prepare")["kernel_arguments"] == applied["kernel_arguments"]

@@ -9,14 +9,18 @@ from numapin.cli import arguments, output
 from numapin.cli.child import become, why_not_runnable
 from numapin.inputs.documents import Field, Source
 from numapin.integrations.gpus.names import LAUNCHERS, launchers_rank
-from numapin.lifecycle.joining import join
+from numapin.lifecycle.joining import from_outside, join
 from numapin.lifecycle.view import View
 from numapin.model.errors import BadInput
 
 
 def exec_options(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the workload's name")
-    parser.add_argument(
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--outside", action="store_true", help="give it the variables, but keep it off the CPUs"
+    )
+    where.add_argument(
         "--rank",
         nargs="?",
         const="auto",
@@ -41,7 +45,10 @@ def exec(args: Namespace) -> int:
         output.remark(f"{command[0]}: {why_not[1]}")
         return why_not[0]
     view = View(arguments.site(args), arguments.config_or_defaults(args))
-    variables, cpus = join(view, args.name, os.getpid(), _rank(args), args.rank is None)
+    if args.outside:
+        variables, cpus = from_outside(view, args.name)
+    else:
+        variables, cpus = join(view, args.name, os.getpid(), _rank(args), args.rank is None)
     view.host.disconnect()
     if args.json:
         print(json.dumps({"environment": variables}), file=sys.stderr, flush=True)

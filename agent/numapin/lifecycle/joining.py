@@ -15,7 +15,7 @@ from numapin.model.placement import Placement, Rank
 from numapin.model.quantity import counted
 from numapin.model.request import ACROSS_NODES
 
-RANK = "NUMAPIN_RANK"
+RANK, DPDK_ARGS = "NUMAPIN_RANK", "NUMAPIN_DPDK_ARGS"
 
 
 class Joined(NamedTuple):
@@ -49,6 +49,15 @@ def _rank(placement: Placement, number: int) -> Rank:
             f"rank {number} of {name} has no CPU on its node", f"add the option {ACROSS_NODES}"
         )
     return ranks[number]
+
+
+def from_outside(view: View, name: str) -> Joined:
+    """For a tool that stays where it is. DPDK's own tools choose their CPU, and refuse another."""
+    claims = view.claims()
+    (claim,) = named(claims, name)
+    variables = variables_of(view, claim, claim.placement.without(cpus_in_force(claims)))
+    _, _, without_cpus = variables[DPDK_ARGS].split(" ", 2)
+    return Joined(variables | {DPDK_ARGS: without_cpus})
 
 
 def join(
