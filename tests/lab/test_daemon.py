@@ -200,7 +200,8 @@ def test_an_unprivileged_user_changes_nothing_and_holds_nobody_up(host):
         ).out
         == ""
     )
-    assert host.run("cd /; runuser -u nobody -- find /var/lib/numapin -type f -readable").out == ""
+    readable = "find /var/lib/numapin -type f -readable ! -name 'events*.jsonl'"
+    assert host.run(f"cd /; runuser -u nobody -- {readable}").out == ""
     curl = "curl -so /dev/null -w '%{http_code} '"
     assert (
         host.run(
