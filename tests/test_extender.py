@@ -59,6 +59,7 @@ def test_a_bound_pod_counts_once_before_and_after_it_is_placed(topology):
     for held in (
         {},
         {"default_first_c0": "8-10"},
+        {"default_first_c0": "8-10", "default_first_": "11-12"},
         {"default_first_c0": "8-10", "default_first_c1": "11-12"},
     ):
         extender.topology_changed(topology("n", old="1-7", **held), False)

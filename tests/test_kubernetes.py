@@ -94,7 +94,17 @@ def test_the_devices_that_a_container_was_handed(machine):
         == handed((), ["NVIDIA_VISIBLE_DEVICES=GPU-1"])
         == ("0000:c0:00.0",)
     )
+    for word in ("0", "0:1", "MIG-GPU-1/7/0"):
+        assert handed((), [f"NVIDIA_VISIBLE_DEVICES={word},9"]) == ("0000:c0:00.0",)
+    assert handed((), ["SRIOVNETWORK_PCI_ADDRESSES=0000:01:01.2"]) == ("0000:01:01.2",)
     assert handed([("/dev/kmsg", 1, 11), ("/dev/vfio/8", 0, 0)]) == ()
+
+
+def test_a_container_that_a_dra_driver_pins_is_left_alone():
+    owner = nri.read_pod(Message(pod("p", "/kubepods/podp")))
+    marked = container("c", 2) + field(8, "DRA_CPUSET_1234=4-5")
+    assert nri.read_container(Message(marked), owner).amounts.pinned
+    assert not nri.read_container(Message(container("c", 2)), owner).amounts.pinned
 
 
 def test_a_kubeconfig(file):

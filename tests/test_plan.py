@@ -262,7 +262,7 @@ def test_a_node_without_memory_borrows_the_nearest(plan, machine):
         True,
         "2-5",
         "1",
-        [],
+        ["node 2 has no memory, so its CPUs use that of another node"],
     )
 
 

@@ -120,6 +120,13 @@ def test_nodes_that_list_the_same_cpus_are_one_memory(machine, plan, cli):
     assert "CXL" not in cli("topology --from", machine.root).out
 
 
+@pytest.mark.parametrize("flags", ["", "--memory 1Gi --policy single-numa-node"])
+def test_cpus_whose_node_has_no_memory_come_with_a_warning(machine, plan, flags):
+    machine.node(cores=2).node(cores=4, memory=0)
+    assert "node 1 has no memory" in plan(f"--cpus 4 {flags}").out
+    assert "has no memory" not in plan(f"--cpus 1 {flags}").out
+
+
 def test_packages_without_an_id_are_told_apart(machine, cli):
     machine.times(2)
     for cpu in range(8):

@@ -145,6 +145,43 @@ def test_a_pods_init_container_makes_way(server):
     assert len(process.mask) == 7 and list(server.claims()) == ["default_p_main"]
 
 
+@pytest.mark.parametrize("rest", [(3,), (2, 0.5, 0.5), (0.5, 2, 0.5)])
+def test_pod_scope_holds_room_until_the_last_container_has_started(server, rest):
+    pod = server.pod("p", 5, scope="pod", near=PF)
+    server.pod_container(pod, "first", 2)
+    assert "default_p_" in server.command(f"plan --cpus 4 --near {PF}").out
+    for n, cpus in enumerate(rest):
+        server.pod_container(pod, f"c{n}", cpus)
+    assert "default_p_" not in server.claims()
+    assert sum(len(one.placement.held) for one in server.claims().values()) == 2 + max(rest)
+
+
+def test_a_pod_keeps_its_room_past_a_refusal_and_gives_it_to_a_container_unseen(server):
+    pod = server.pod("p", 7, scope="pod", near=PF)
+    server.pod_container(pod, "first", 2)
+    with pytest.raises(Refused):
+        server.pod_container(pod, "second", 9)
+    assert len(server.cpus("default_p_")) == 5
+    process, container = server.pod_container(pod, "second", 5, plugin_is_away=True)
+    with server.session() as session:
+        request = pods.wanted(container, server.host.tree, session.machine, session.config)
+        pods.catch_up(session, container, request)
+    assert len(process.mask) == 5 and "default_p_" not in server.claims()
+
+
+def test_containers_that_each_come_with_the_pods_whole_amount_take_it_once(server):
+    pod = server.pod("p", 4)
+    masks = [server.pod_container(pod, name, 4)[0].mask for name in "abc"]
+    assert list(server.claims()) == ["default_p_a"] and not masks[0] & masks[1]
+
+
+def test_a_container_is_told_of_keys_that_do_not_keep_it_beside_others(server):
+    server.container("a", name="a", cpus=7, scope="pod", affinity="g")
+    server.container("b", name="b", cpus=7, affinity="g")
+    (scope,), (affinity,) = (server.claims()[name].warnings for name in "ab")
+    assert "scope" in scope and "near=a" in affinity
+
+
 def test_a_pods_resize_in_place_keeps_its_cpus_and_tells_the_runtime(server):
     process, container = server.pod_container(server.pod("p", 2), "c", 2)
     first = process.mask

@@ -16,26 +16,38 @@ from numapin.model.request import Request
 
 T = TypeVar("T")
 
+PURPOSES = {
+    "policy": "how well it must be aligned, or else be refused",
+    "rule": "what counts as aligned",
+    "strategy": "fill one node first, or take the emptiest",
+    "scope": "align each container of a pod by itself, or all together",
+    "cpu-policy": "whether whole CPUs are exclusive",
+    "core-kind": "which cores of a hybrid CPU it gets",
+    "partition": "whether the kernel balances its threads, or they pin themselves",
+    "closeness": "the part of the PCIe tree that its devices must share",
+    "memory-tier": "ask for HBM or CXL memory",
+    "memory-policy": "how its pages are spread over its nodes",
+}
 # Each flag, the request file's key that it stands for, its value, and its help.
 SINGLE = (
-    ("cpus", "N", "whole CPUs are exclusive; 500m or 1.5 is a quota on the shared pool"),
-    ("memory", "SIZE", "such as 4Gi"),
+    ("cpus", "N", "a whole number gets CPUs of its own; 500m or 1.5 is a quota on shared ones"),
+    ("memory", "SIZE", "the memory to set aside beside its CPUs, such as 4Gi"),
     ("count", "N", "so many workloads, NAME-0 onwards, all or none"),
     ("movable", "BOOL", "false keeps move, drain and rebalance away from it"),
     ("wake-latency", "TIME", "the longest that its idle CPUs may take to wake, such as 10us"),
     ("governor", "NAME", "its CPUs' frequency governor, such as performance"),
     ("scheduler", "POLICY", "its threads' scheduling, such as fifo:50"),
-    *((key, "WORD", " | ".join(choices)) for key, choices in CHOICES.items()),
+    *((key, "WORD", f"{PURPOSES[key]}: {' | '.join(choices)}") for key, choices in CHOICES.items()),
     ("affinity", "GROUP", "for schedule: on a host that has this group, if any has"),
     ("anti-affinity", "GROUP", "for schedule: on a host that lacks this group"),
 )
 REPEATED = (
-    ("hugepages", "hugepages", "PAGE=SIZE", "such as 1Gi=8Gi"),
-    ("vf", "vfs", "PF=N", "VFs of a PF, or of a pool of the config"),
-    ("device", "devices", "POOL=N", "devices of a pool of the config"),
+    ("hugepages", "hugepages", "PAGE=SIZE", "a page size and an amount, such as 1Gi=8Gi"),
+    ("vf", "vfs", "PF=N", "so many virtual functions of a NIC, or of a pool of the config"),
+    ("device", "devices", "POOL=N", "so many devices of a pool of the config, such as gpu=1"),
     ("near", "near", "WHAT", "align with an interface, a PCI address, a pool or workload:NAME"),
-    ("option", "options", "NAME", "a kubelet policy option; NAME=false turns one off"),
-    ("spec", "spec", "KEY=VALUE", "a Nova extra spec, such as hw:numa_nodes=2"),
+    ("option", "options", "NAME", "such as full-pcpus-only; NAME=false turns one off"),
+    ("spec", "spec", "KEY=VALUE", "for a VM, a key of OpenStack Nova, such as hw:numa_nodes=2"),
 )
 SWITCHES = (
     ("shared-cpus", "it may also use the shared CPUs of its nodes"),
@@ -50,7 +62,7 @@ def add_from(parser: ArgumentParser) -> None:
         "--from",
         dest="snapshot",
         metavar="PATH",
-        help="a folder holding sys/, or an archive of one",
+        help="read a snapshot, or a folder holding sys/, in place of this machine",
     )
 
 
@@ -62,7 +74,7 @@ def add_request(parser: ArgumentParser, named: bool = True) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="TOML, JSON or YAML, or a pod manifest",
+        help="a request in TOML, JSON or YAML, or a pod manifest",
     )
     if named:
         group.add_argument("--name", help="the workload's name")
@@ -77,7 +89,7 @@ def add_request(parser: ArgumentParser, named: bool = True) -> None:
 
 
 def add_allocation(parser: ArgumentParser) -> None:
-    text = "what schedule --json printed: assign only inside its providers"
+    text = "what schedule --json printed: grant only from the nodes that it names"
     parser.add_argument("--allocation", metavar="FILE", help=text)
 
 

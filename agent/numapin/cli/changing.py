@@ -58,7 +58,9 @@ def update(args: Namespace) -> int:
 
 def move_options(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the workload's name")
-    parser.add_argument("--to", type=int, metavar="NODE", help="the best other node, if left out")
+    parser.add_argument(
+        "--to", type=int, metavar="NODE", help="where it goes; the best other node, if left out"
+    )
     _add_dry_run(parser)
 
 

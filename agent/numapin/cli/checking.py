@@ -42,7 +42,7 @@ def _create(path: str) -> BinaryIO:
 
 def verify_options(parser: ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
-    which.add_argument("name", metavar="NAME", nargs="?", help="every workload, if left out")
+    which.add_argument("name", metavar="NAME", nargs="?", help="a workload; all, if left out")
     which.add_argument("--domain", help="the workload whose grant this libvirt domain carries")
     which.add_argument("--pid", type=int, help="any process, with its descendants")
     which.add_argument("--unit", help="any running systemd unit")

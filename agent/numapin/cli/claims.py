@@ -100,7 +100,7 @@ def place(args: Namespace) -> int:
 def release_options(parser: ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("name", metavar="NAME", nargs="?", help="the workload's name")
-    which.add_argument("--all", action="store_true", help="every workload, as before a removal")
+    which.add_argument("--all", action="store_true", help="release every workload")
 
 
 def release(args: Namespace) -> int:
@@ -114,7 +114,7 @@ def release(args: Namespace) -> int:
 
 
 def status_options(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", nargs="?", help="every workload, if left out")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="a workload; all, if left out")
     arguments.add_from(parser)
 
 

@@ -16,10 +16,10 @@ from numapin.model.errors import BadInput, HostCannot, NumapinError, likely, quo
 COMMANDS = {
     "topology": ("planning", "show the machine's nodes, CPUs, memory and devices"),
     "plan": ("planning", "show what a request would be granted, or why not"),
-    "allocatable": ("planning", "show capacity less the host's reservation"),
-    "run": ("running", "run a command inside a placement"),
+    "allocatable": ("planning", "show what can be granted, once the host has its share"),
+    "run": ("running", "run a command on CPUs, memory and devices chosen for it"),
     "place": ("claims", "place a running process, unit, cgroup, container or VM"),
-    "release": ("claims", "give a placement back"),
+    "release": ("claims", "take a workload's grant back, and leave it running"),
     "update": ("changing", "give a running workload more or fewer CPUs, or other memory"),
     "move": ("changing", "move a running workload, with its memory, to another node"),
     "drain": ("changing", "move everything off a node, and grant nothing more there"),
@@ -31,14 +31,14 @@ COMMANDS = {
     "env": ("environment", "print a grant as the workload's own arguments"),
     "verify": ("checking", "ask the kernel whether a workload is aligned"),
     "audit": ("checking", "check whatever is pinned on any host, with no ledger"),
-    "snapshot": ("checking", "save the machine for --from"),
+    "snapshot": ("checking", "save a description of this machine, to read elsewhere with --from"),
     "export": ("fleet", "give the host's inventory to a scheduler"),
     "schedule": ("fleet", "choose among hosts, from their exports or snapshots"),
     "doctor": ("setup", "say what works on this host, and how to mend the rest"),
     "prepare": ("preparing", "work out what the declared workloads need of this host, and set it"),
     "config": ("setup", "write, check or show the configuration"),
     "docker": ("docker", "let Docker place containers by their annotations"),
-    "serve": ("serving", "run the daemon"),
+    "serve": ("serving", "run the daemon, which repairs grants and serves the API"),
     "extender": ("serving", "tell the stock kube-scheduler on which nodes a pod aligns"),
     "fit": ("solving", "choose nodes from per-node amounts, over JSON Lines"),
     "merge": ("solving", "merge topology hints, over JSON Lines"),
@@ -63,8 +63,8 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--config", metavar="FILE", help="instead of /etc/numapin/config.toml")
-    parser.add_argument("--state-dir", metavar="DIR", help="instead of /var/lib/numapin")
+    parser.add_argument("--config", metavar="FILE", help="the config (/etc/numapin/config.toml)")
+    parser.add_argument("--state-dir", metavar="DIR", help="the ledger's folder (/var/lib/numapin)")
     commands = import_module(f"numapin.cli.{module}")
     getattr(commands, f"{command}_options")(parser)
     parser.set_defaults(execute=getattr(commands, command))

@@ -34,7 +34,7 @@ def env_options(parser: ArgumentParser) -> None:
         "--format",
         default="shell",
         choices=("shell", "dpdk", "podman", "docker", "libvirt", "vllm"),
-        help="shell, if left out",
+        help="the program that is to read it; shell, if left out",
     )
     parser.add_argument("--merge", metavar="FILE", help="libvirt: a domain's XML to put it into")
     arguments.add_from(parser)

@@ -69,7 +69,7 @@ def top(args: Namespace) -> int:
 
 
 def events_options(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", nargs="?", help="every workload, if left out")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="a workload; all, if left out")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--follow", action="store_true", help="go on printing new ones")
     source.add_argument("--from", dest="snapshot", metavar="PATH", help="a copy of a host's files")

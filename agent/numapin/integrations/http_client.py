@@ -15,6 +15,7 @@ from numapin.model.errors import BadInput, HostCannot, quoted
 
 TIMEOUT_SECONDS = 30
 MAX_REPLY_BYTES = 16 << 20
+STRICT_X509_ERRORS = range(80, 95)  # OpenSSL's codes for what only its strict checks refuse
 
 
 class Rejected(HostCannot):
@@ -81,6 +82,8 @@ class Client:
                 data = reply.read(MAX_REPLY_BYTES)
         except (OSError, ValueError, RecursionError, http.client.HTTPException) as error:
             hint = "check the URL, the certificates, and that the service runs"
+            if getattr(error, "verify_code", None) in STRICT_X509_ERRORS:
+                hint = "Python 3.13 and later refuse such an authority: have it issued anew"
             raise HostCannot(f"{self.endpoint.url}: {error}", hint) from error
         cause = f"{method} {path.partition('?')[0]} gave {reply.status}: {_explanation(data)}"
         raise Rejected(reply.status, f"{self.endpoint.url}: {cause}")

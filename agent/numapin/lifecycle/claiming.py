@@ -18,7 +18,7 @@ from numapin.model.placement import Placement
 from numapin.model.request import Request
 from numapin.model.results import Event
 from numapin.plan.conflicts import conflicts
-from numapin.workloads import unit
+from numapin.workloads import container, unit
 from numapin.workloads.kinds import kind_of
 
 DURATION_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, float("inf"))
@@ -113,6 +113,19 @@ def _policy_warning(request: Request, target: Target) -> tuple[str, ...]:
     return (f"its memory-policy holds only for what numapin exec {request.name} starts",)
 
 
+def _grouping_warnings(
+    session: Session, request: Request, placement: Placement, target: Target
+) -> Iterator[str]:
+    """For keys that seem to keep an engine's containers on one node, and do not."""
+    if request.scope == "pod" and target.kind == container.Container.name:
+        yield "scope holds only for Kubernetes' pods; near=NAME keeps it beside another workload"
+    for other in session.ledger.heavy_claims() if request.affinity else ():
+        is_of_group = other.request.affinity == request.affinity and other.name != request.name
+        if is_of_group and not other.placement.mems & placement.mems:
+            yield f"affinity chooses a host, not a node; near={other.name} keeps the two together"
+            return
+
+
 def claim_on(session: Session, request: Request, placement: Placement, target: Target) -> Claim:
     """As it is to be. The effects add the rest."""
     claim = Claim(
@@ -127,7 +140,11 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
         pids=target.pids,
         is_new=bool(target.launcher and target.pids),
         process=target.process,
-        warnings=(*_other_units(session, request, target), *_policy_warning(request, target)),
+        warnings=(
+            *_other_units(session, request, target),
+            *_policy_warning(request, target),
+            *_grouping_warnings(session, request, placement, target),
+        ),
     )
     if (
         placement.exclusive

@@ -8,6 +8,7 @@ from numapin.integrations.kubernetes import nri
 from numapin.integrations.kubernetes.device_plugins import allocated_devices
 from numapin.integrations.kubernetes.nri import Amounts, Container
 from numapin.ledger.copies import public_copies
+from numapin.lifecycle import pod_room
 from numapin.lifecycle.admitting import admissions
 from numapin.lifecycle.changing import change
 from numapin.lifecycle.claiming import claim, current_claim, set_aside, take_up
@@ -37,9 +38,13 @@ def wanted(container: Container, tree: Tree, machine: Machine, config: Config) -
     return None if terms.floats and STRICT_RESERVATION not in terms.options else request
 
 
-def _siblings(session: Session, container: Container) -> list[Claim]:
-    keep = pod.of_pod(container.pod.cgroup).keep
-    return [one for one in session.ledger.heavy_claims() if one.keep == keep]
+def _shares_pods_amount(session: Session, container: Container) -> bool:
+    """With pod-level resources, each container without its own comes with all of the pod's."""
+    whole = container.pod.amounts.millicpus
+    return container.amounts.millicpus == whole > 0 and any(
+        one.name != container.name and one.request.millicpus == whole and session.is_running(one)
+        for one in pod_room.claims_of(session, container.pod)
+    )
 
 
 def _free_init_containers(session: Session, container: Container, siblings: list[Claim]) -> None:
@@ -71,10 +76,11 @@ def create(opened: Opener, site: Site, container: Container, request: Request | 
     names = public_copies(site.folders.run_dir).names()
     if not request and not any(name.startswith(container.pod.prefix) for name in names):
         return b""
-    with opened(bool(request and (request.hugepages or request.near))) as session:
-        siblings = _siblings(session, container)
+    afresh = bool(request and (request.hugepages or request.near))
+    with opened(afresh) as session, pod_room.opened_for(session, container):
+        siblings = pod_room.claims_of(session, container.pod)
         _free_init_containers(session, container, siblings)
-        if not request:
+        if not request or _shares_pods_amount(session, container):
             return b""
         request = _in_scope(session, request, container.pod.amounts, siblings)
         held = set_aside(session, request, pod.of_pod(container.pod.cgroup))
@@ -98,15 +104,19 @@ def is_placed(site: Site, container: Container) -> bool:
 
 
 def catch_up(session: Session, container: Container, request: Request) -> Claim | None:
-    """For one that started while the plugin was away. None if it has ended since."""
+    """For one that started while the plugin was away. None if it has ended, or gets no grant."""
     if (target := pod.of_running(session.host, container.pod.cgroup, container.id)) is None:
         return None
     earlier = current_claim(session, request.name)
     if earlier and earlier.keep == target.keep:
         placed = take_up(session, request.name, target).claim
+    elif _shares_pods_amount(session, container):
+        return None
     else:
-        request = _in_scope(session, request, container.pod.amounts, _siblings(session, container))
-        placed = claim(session, request, target).claim
+        with pod_room.opened_for(session, container):
+            siblings = pod_room.claims_of(session, container.pod)
+            request = _in_scope(session, request, container.pod.amounts, siblings)
+            placed = claim(session, request, target).claim
     move_memory(session, placed)
     return placed
 

@@ -18,8 +18,8 @@ from numapin.plan.core import Amount, Fit, Hint, fit, merge
 from numapin.plan.cpus import free_slots, is_ideal
 from numapin.plan.supply import Demand, Supply, Terms, least_width
 
-# A node's penalty: not where the workload was before, then filled by neighbours, then devices to
-# spare, then CPUs that suit the options less well, then fullness.
+# A node's penalty: not where the workload was before, then without memory or filled by neighbours,
+# then devices to spare, then CPUs that suit the options less well, then fullness.
 ELSEWHERE, CROWDED, PER_SPARED_POOL, AWKWARD, FULLNESS_STEPS = 8 << 20, 4 << 20, 1 << 19, 512, 511
 CROWDED_BELOW = 0.25  # of a node's memory. A request may name less than it uses, or none
 
@@ -95,7 +95,7 @@ class Aligner:
             )
             penalties.append(
                 ELSEWHERE * (node not in self.before)
-                + CROWDED * crowded
+                + CROWDED * (crowded or not whole)
                 + PER_SPARED_POOL * min(sum(bool(counts[at]) for counts in spared), 7)
                 + AWKWARD * awkward
                 + (steps if self.terms.strategy == "pack" else FULLNESS_STEPS - steps)

@@ -52,10 +52,12 @@ class ClusterNode:
 
     def expect(self, bound: Iterable[Request]) -> None:
         """Holds room for what these pods have yet to claim, in their order."""
-        self._admissions = Admissions(self._planner, neighbours=self.host.holdings)
-        for pod in bound:
-            rest = self._yet_to_claim(pod)
-            if rest.containers and isinstance(answer := self._admit(rest), Placement):
+        waiting = [rest for rest in map(self._yet_to_claim, bound) if rest.containers]
+        rooms = {rest.name for rest in waiting}  # which the node may hold for the same containers
+        held = [holding for holding in self.host.holdings if holding.holder not in rooms]
+        self._admissions = Admissions(self._planner, neighbours=held)
+        for rest in waiting:
+            if isinstance(answer := self._admit(rest), Placement):
                 self._admissions.hold(rest, answer)
         holdings = tuple(self._admissions.holdings())
         self._fullness = fullness(self._planner, self.host._replace(holdings=holdings))

@@ -76,6 +76,10 @@ def remarks(machine: Machine, placement: Placement, anchors: Sequence[Device]) -
         for node, page, size in placement.memory
         if node not in local | machine.tiered_memory(cpus)
     ]
+    notes += [
+        f"node {node} has no memory, so its CPUs use that of another node"
+        for node in cpu_nodes - machine.ram_nodes
+    ]
     for device in (*(machine.by_address[d.pci_address] for d in placement.devices), *anchors):
         if (home := machine.home_of(device)) is None:
             notes.append(f"the node of {device.name} is unknown, so it may be remote")

@@ -99,15 +99,18 @@ def read_pod(message: Message) -> Pod:
 
 
 def read_container(message: Message, pod: Pod) -> Container:
-    linux = message.message(11)
+    linux, environment = message.message(11), message.texts(8)
+    amounts = read_amounts(linux.message(3))
+    if any(entry.startswith("DRA_CPUSET_") for entry in environment):  # dra-driver-cpu's mark
+        amounts = amounts._replace(pinned=True)
     return Container(
         message.text(1),
         pod,
         pod.prefix + _short(message.text(3)),
         message.integer(4) == RUNNING,
         message.table(6).get("io.kubernetes.container.restartCount", "0") != "0",
-        read_amounts(linux.message(3)),
-        message.texts(8),
+        amounts,
+        environment,
         [(d.text(1), d.integer(3), d.integer(4)) for d in linux.messages(2) if d.text(2) == "c"],
     )
 
