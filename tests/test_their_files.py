@@ -1,11 +1,16 @@
 """Files that other programs own, and machines that are easily misread."""
 
+import re
 import shutil
+import subprocess
 import tarfile
+from itertools import product
 from xml.etree import ElementTree
 
 import pytest
 
+from tests.lab import image
+from tests.lab.vm import in_tree
 from tests.machines import GI
 
 MI = 1 << 20
@@ -235,3 +240,27 @@ def test_uneven_cells_get_few_sockets(merge):
     merged = merge(domain(), f"--cpus 12 --spec hw:numa_nodes=2,{cells}")
     topology = ElementTree.fromstring(merged.out).find("cpu/topology").attrib
     assert topology == {"sockets": "3", "cores": "4", "threads": "1"}
+
+
+@pytest.mark.slow
+def test_libvirts_own_parser_takes_each_merged_domain(merge, shared, file):
+    """Its test driver parses and validates as any other does, but takes only its own type."""
+    tree = image.ensure("trixie") / "tree"
+    virsh = [*in_tree(tree, "usr/bin/virsh"), "-c", "test:///default", "define"]
+    olds = [path.read_text() for path in shared.glob("cases/files/libvirt-*/old.xml")]
+    uneven = "hw:numa_cpus.0=0-3,hw:numa_cpus.1=4-11,hw:numa_mem.0=2048,hw:numa_mem.1=4096"
+    requests = (
+        "--cpus 4 --memory 4Gi --spec hw:numa_nodes=1",
+        "--cpus 4 --memory 4Gi --spec hw:numa_nodes=2,hw:emulator_threads_policy=isolate",
+        f"--cpus 12 --spec hw:numa_nodes=2,{uneven}",
+    )
+
+    def complaint(text):
+        text = re.sub("<domain type=.[a-z]+.", "<domain type='test'", text)
+        path = file("new.xml", text.replace("x86_64", "i686"))
+        return subprocess.run([*virsh, path], capture_output=True, text=True).stderr.strip()
+
+    assert len(olds) == 3 and "CPUs in <numa>" in complaint(domain(TWO_CELLS.replace("2-3", "2-9")))
+    for old, flags in product([*olds, domain(), domain(ONE_CELL), domain(TWO_CELLS)], requests):
+        merged = merge(old, flags)
+        assert merged.status == 0 and not complaint(merged.out), (old, flags)
