@@ -10,7 +10,7 @@ PARTS := host python3.10 lived-in two-node tools fresh gpus debian12 linux5.10 l
 	packages purge soak docker
 PART_host := -m "slow and not lab"
 PART_lived-in := -m slow -k "lived-in and not test_packages"
-PART_two-node := -m slow -k "two-node and not test_soak"
+PART_two-node := -m slow -k "two-node and not test_soak and not test_packages"
 PART_packages := tests/lab/test_packages.py -k "not lived-in"
 PART_purge := tests/lab/test_packages.py -k lived-in
 PART_soak := tests/lab/test_soak.py

@@ -7,8 +7,9 @@ import pytest
 
 from numapin.model.idset import IdSet
 from tests.lab.host import CONFIG, FAR_PF, PEER, PF
-from tests.lab.image import as_root
+from tests.lab.image import CACHE, as_root
 from tests.lab.neighbours import NIC
+from tests.lab.test_upgrade import RELEASE, status_as_released
 from tests.lab.vm import INSTALL, PROJECT
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.shapes("clean13", "clean12")]
@@ -129,4 +130,43 @@ def test_install_200_claims_and_purge_leave_a_lived_in_host_as_it_was(dist, host
         host.run("dpkg --purge numapin", timeout=600)
         host.assert_as_it_was(before)
     finally:
+        host.run(f"dpkg --purge numapin; {INSTALL}", timeout=600)
+
+
+@pytest.fixture
+def released_deb(tmp_path):
+    """Built by the release's own script, in trees of its own."""
+    subprocess.run(["git", "clone", "-q", PROJECT, tmp_path], check=True)
+    subprocess.run(["git", "checkout", "-q", RELEASE], check=True, cwd=tmp_path)
+    cache = f"NUMAPIN_LAB_CACHE={CACHE / RELEASE}"
+    subprocess.run(as_root("env", cache, tmp_path / "packaging/build"), check=True)
+    (deb,) = tmp_path.glob("dist/*deb13_*.deb")
+    return deb
+
+
+@pytest.mark.shapes("two-node")
+def test_the_deb_of_the_first_release_upgrades_under_running_workloads(dist, released_deb, host):
+    (deb,) = dist.glob("*deb13_*.deb")
+    (host.folder / "share/new.deb").write_bytes(deb.read_bytes())
+    (host.folder / "share/old.deb").write_bytes(released_deb.read_bytes())
+    host.import_image()
+    host.run(UNINSTALL)
+    try:
+        host.run("dpkg -i --force-depends /lab/old.deb", timeout=600)  # no kernel headers here
+        host.write("/etc/systemd/system/test-d.service", "[Service]\nExecStart=workload sleep")
+        host.write("/etc/numapin/workloads.d/d.toml", 'unit = "test-d"\ncpus = 2')
+        host.start_placed("run", f"--cpus 2 --vf {PF}=1")
+        container = "podman run -d --network none --annotation numapin.io/cpus=1 workload /workload"
+        host.run(f"systemctl daemon-reload; systemctl start test-d; {container} sleep", timeout=300)
+        status, placed = host.numapin("status"), host.state()
+        assert [one["state"] for one in status["workloads"]] == ["active"] * 3
+
+        host.run("dpkg -i /lab/new.deb; systemctl is-active numapin", timeout=600)
+        assert status_as_released(host, status) == status and host.state() == placed
+        assert host.numapin("verify --for 0")["verdict"] == "ok"
+        host.end("run")  # its launcher is still the release's
+        assert len(host.run(f"{container} sleep", timeout=300).out) == 64
+        assert [one["state"] for one in host.numapin("status")["workloads"]] == ["active"] * 3
+    finally:
+        host.remove_containers()
         host.run(f"dpkg --purge numapin; {INSTALL}", timeout=600)

@@ -155,8 +155,8 @@ def test_a_limit_on_noise_passes_or_fails_and_the_page_and_the_daemon_show_it(ho
 def test_the_counts_agree_with_rtlas(host):
     host.configure('[cpu]\npartition = "none"')  # so that rtla's own thread can run there
     host.start_placed("w", f"--cpus 1 --near {PF}")
-    # Its own start, of some 6 s, lies in our window and not in its own.
-    rtla = "rtla osnoise top -c 4 -H 0 -d 100s -q > /run/test/rtla"
+    # Its start takes seconds, which lie in our window and not in its own. So it runs for long.
+    rtla = "rtla osnoise top -c 4 -H 0 -d 160s -q > /run/test/rtla"
     own, causes = noise_of(host.verify("w", rtla, seconds=0.1)["w"], 4)
     print(out := host.read("/run/test/rtla"), causes)
     *_, irq, softirq, _ = map(int, out.splitlines()[-1].split()[-5:])
