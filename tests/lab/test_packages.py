@@ -152,7 +152,7 @@ def test_the_deb_of_the_first_release_upgrades_under_running_workloads(dist, rel
     host.import_image()
     host.run(UNINSTALL)
     try:
-        host.run("dpkg -i --force-depends /lab/old.deb", timeout=600)  # no kernel headers here
+        host.run("dpkg -i /lab/old.deb", timeout=600)
         host.write("/etc/systemd/system/test-d.service", "[Service]\nExecStart=workload sleep")
         host.write("/etc/numapin/workloads.d/d.toml", 'unit = "test-d"\ncpus = 2')
         host.start_placed("run", f"--cpus 2 --vf {PF}=1")
