@@ -2,6 +2,7 @@
 
 import pytest
 
+from numapin.enforce.fence import Fence
 from numapin.model.idset import IdSet
 from numapin.verify.check import Subject
 from numapin.verify.cpus import partition
@@ -64,6 +65,22 @@ def test_with_no_partition_to_be_had_the_other_cgroups_are_narrowed():
         assert fence(server) == ("narrowing", "none", "active")
         server.numapin("release --all")
         assert not server.changes_since(before)
+
+
+def test_a_service_that_starts_while_the_others_are_narrowed_does_not_fail_the_claim(monkeypatch):
+    with Server(linux="6.1") as server:
+        server.service("a")
+        started, apply = [], Fence.apply
+
+        def overtaken(*arguments):
+            claim = apply(*arguments)
+            if not started:
+                started.append(server.service("later"))
+            return claim
+
+        monkeypatch.setattr(Fence, "apply", overtaken)
+        server.numapin("place a --unit a --cpus 2")
+        assert not started[0].mask & server.cpus("a")
 
 
 def test_with_no_daemon_status_shows_a_partition_that_a_sibling_broke(server, monkeypatch):

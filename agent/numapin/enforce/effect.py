@@ -96,6 +96,10 @@ class Effect:
         """How the host differs from the claim. It is also how `apply` is read back."""
         return []
 
+    def was_overtaken(self, scene: Sight, claim: Claim) -> bool:
+        """Whether the host has undone what was just applied, so that it is worth another try."""
+        return False
+
     def restore(self, scene: Scene, claim: Claim, successor: Claim | None) -> None:
         """Gives back whatever the claim changed and its successor does not go on to use."""
         raise NotImplementedError

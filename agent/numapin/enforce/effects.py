@@ -61,6 +61,7 @@ IN_CGROUP = [effect for effect in EFFECTS if effect.shows_in_cgroup]
 # These follow from what the others have left, so they are restored last.
 FOLLOWING = [effect for effect in HOST_WIDE if not effect.changes_cpusets]
 RESTORING = (*(effect for effect in reversed(EFFECTS) if effect not in FOLLOWING), *FOLLOWING)
+MORE_TRIES = 3
 
 
 def concerning(scene: Sight, claim: Claim, among: Iterable[Effect] = EFFECTS) -> list[Effect]:
@@ -79,11 +80,20 @@ def capture(scene: Scene, claim: Claim) -> Claim:
     return claim
 
 
+def _apply_group(scene: Scene, claim: Claim, group: list[Effect]) -> Claim:
+    with pinning_kept(scene, claim.cgroup) if group[0].changes_cpusets else nullcontext():
+        for effect in group:
+            claim = effect.apply(scene, claim)
+    return claim
+
+
 def apply(scene: Scene, claim: Claim, among: Iterable[Effect] = EFFECTS) -> Claim:
     for changes_cpusets, group in _groups(concerning(scene, claim, among)):
-        with pinning_kept(scene, claim.cgroup) if changes_cpusets else nullcontext():
-            for effect in group:
-                claim = effect.apply(scene, claim)
+        claim = _apply_group(scene, claim, group)
+        for _ in range(MORE_TRIES):
+            if not (overtaken := [one for one in group if one.was_overtaken(scene, claim)]):
+                break
+            claim = _apply_group(scene, claim, overtaken)
         if wrong := drift(scene, claim, group):
             rival = f"look for a cpuset above or beside {claim.cgroup} that overlaps or excludes it"
             raise HostCannot(

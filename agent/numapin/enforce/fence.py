@@ -149,6 +149,10 @@ class Fence(Effect):
         others = cgroups.sharing(claim.cgroup or "", claim.placement.cpus, scene.host.tree)
         return [f"{', '.join(one[1:] for one in others)} can run on its CPUs"] if others else []
 
+    def was_overtaken(self, scene: Sight, claim: Claim) -> bool:
+        """systemd makes new cgroups, and clears the lists of empty ones, in its own time."""
+        return claim.narrows and bool(self.drift(scene, claim))
+
     def restore(self, scene: Scene, claim: Claim, successor: Claim | None) -> None:
         host, cgroup, cpus = scene.host, claim.cgroup or "", claim.placement.cpus
         if claim.narrows or (successor and _identity(successor) == _identity(claim)):
