@@ -4,10 +4,10 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec, module_from_spec
-from typing import Any
+from typing import Any, TypeVar
 
 from numapin.host.seam import Link, VfState
 from numapin.host.tree import LIVE
@@ -16,6 +16,9 @@ from numapin.model.machine import Device, Machine
 
 IFF_UP, CLONE_NEWNET = 1, 0x40000000
 VFS, SKIP_STATISTICS = 1, 8  # with statistics, the list overflows past 222 VFs
+LISTING_TRIES = 50
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -34,7 +37,22 @@ def route_socket() -> Iterator[Any]:
         raise HostCannot(f"netlink failed: {error}", "see the kernel's log (dmesg)") from error
 
 
-def read_links(route: Any) -> dict[str, Link]:
+def _listed(dump: Callable[[Any], T]) -> T:
+    """The kernel calls a listing off when any link or address changes meanwhile."""
+    for _ in range(LISTING_TRIES):
+        with route_socket() as route:
+            from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
+
+            with suppress(NetlinkDumpInterrupted):
+                return dump(route)
+    raise HostCannot("the network's interfaces keep changing while they are listed", "try again")
+
+
+def _links_and_our_id(route: Any) -> tuple[list[Any], int]:
+    return list(route.get_links()), route.get_netnsid(pid=os.getpid())["nsid"]
+
+
+def _read_links(route: Any) -> dict[str, Link]:
     addresses: dict[int, list[str]] = {}
     for entry in route.get_addr():
         address = entry.get_attr("IFA_LOCAL") or entry.get_attr("IFA_ADDRESS")
@@ -82,9 +100,7 @@ def _stacked_on_ours(found: dict[int, str]) -> None:
         with suppress(OSError, HostCannot), open(path) as namespace:
             if ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET):
                 continue
-            with route_socket() as route:
-                links = list(route.get_links())
-                ours = route.get_netnsid(pid=os.getpid())["nsid"]
+            links, ours = _listed(_links_and_our_id)
             for link in (one for one in links if one.get_attr("IFLA_LINK_NETNSID") == ours):
                 kind = link.get_nested("IFLA_LINKINFO", "IFLA_INFO_KIND")
                 found[link.get_attr("IFLA_LINK")] = f"{kind} {link.get_attr('IFLA_IFNAME')}"
@@ -109,8 +125,7 @@ class Netlink:
     """The seam's Network, on a real host."""
 
     def links(self) -> dict[str, Link]:
-        with route_socket() as route:
-            return read_links(route)
+        return _listed(_read_links)
 
     def stacked_elsewhere(self) -> dict[int, str]:
         from concurrent.futures import ThreadPoolExecutor
@@ -150,7 +165,7 @@ def vf_packet_counts(machine: Machine, vfs: Sequence[Device]) -> dict[str, tuple
     if not vfs:
         return counts
     with suppress(HostCannot), route_socket() as route:
-        links = read_links(route)
+        links = _listed(_read_links)
         for vf in vfs:
             pf = links.get(machine.by_address[vf.pf or ""].name)
             for entry in _vf_list(route, pf, VFS) if pf else ():
