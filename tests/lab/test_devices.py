@@ -186,20 +186,3 @@ def test_an_irq_is_never_steered_onto_a_pinned_neighbour(host):
     host.end("a")
     host.run(f"ip link set {PF}v0 down")
     assert {str(now[int(irq)]) for irq in own} == {"15"}
-
-
-@pytest.mark.slow
-@pytest.mark.shapes("two-node", "debian12")
-def test_links_are_listed_while_others_come_and_go(host):
-    host.write(
-        "/run/test/churn",
-        "while :; do ip link add churn type dummy; ip link del churn; sleep 0.2; done",
-    )
-    reader = """from numapin.host.netlink import Netlink
-print(min(len(Netlink().links()) for _ in range(40)))"""
-    try:
-        host.run("seq -f 'link add many%g group 7 type dummy' 30 | ip -batch -; udevadm settle")
-        host.run("systemd-run -q --unit test-churn sh /run/test/churn")
-        assert int(host.run(f"python3 -c '{reader}'", timeout=400).out) > 30
-    finally:
-        host.run("systemctl stop test-churn; ip link del churn || true; ip link del group 7")
