@@ -1,6 +1,7 @@
 """Settings for one workload, and the noise on its CPUs."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -155,12 +156,19 @@ def test_a_limit_on_noise_passes_or_fails_and_the_page_and_the_daemon_show_it(ho
 def test_the_counts_agree_with_rtlas(host):
     host.configure('[cpu]\npartition = "none"')  # so that rtla's own thread can run there
     host.start_placed("w", f"--cpus 1 --near {PF}")
-    # Its start takes seconds, which lie in our window and not in its own. So it runs for long.
-    rtla = "rtla osnoise top -c 4 -H 0 -d 160s -q > /run/test/rtla"
-    own, causes = noise_of(host.verify("w", rtla, seconds=0.1)["w"], 4)
-    print(out := host.read("/run/test/rtla"), causes)
-    *_, irq, softirq, _ = map(int, out.splitlines()[-1].split()[-5:])
-    ours = sum(cause["count"] for cause in own["causes"] if cause["kind"] in ("irq", "vector"))
-    assert ours == pytest.approx(irq, rel=0.1)
-    ours = sum(cause["count"] for cause in own["causes"] if cause["kind"] == "softirq")
-    assert ours == pytest.approx(softirq, rel=0.1, abs=10)
+    # It prints its sums each second. Its start is noisy, and lies outside both counts.
+    host.run(
+        "systemd-run -q --unit test-rtla sh -c 'stdbuf -oL rtla osnoise top -c 4 -H 0 >/run/test/rtla'"
+    )
+    host.wait_for("grep -q '#5 ' /run/test/rtla")
+    latest = "grep -a '^ *4 #' /run/test/rtla | tail -n 1 >> /run/test/sums"
+    own, causes = noise_of(host.verify("w", f"{latest}; sleep 60; {latest}", seconds=0.1)["w"], 4)
+    first, last = (line.split()[-3:] for line in host.read("/run/test/sums").splitlines())
+    irqs, softirqs, threads = (int(b) - int(a) for a, b in zip(first, last, strict=True))
+    ours = Counter()
+    for cause in own["causes"]:
+        ours[cause["kind"]] += cause["count"] * (cause["name"] != "osnoise/4")
+    print(irqs, softirqs, threads, ours, causes)
+    assert ours["irq"] + ours["vector"] == pytest.approx(irqs, rel=0.1)
+    # On this kernel softirqs run in threads, and rtla counts only those.
+    assert ours["task"] == pytest.approx(threads, rel=0.1)
