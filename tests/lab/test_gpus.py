@@ -80,6 +80,21 @@ def test_mpirun_starts_four_ranks_and_the_one_with_remote_memory_fails(server):
     server.run("migratepages $(cat /run/test/rank2) 1 0")
     assert verdicts()[0] == ["ok", "ok", "failed", "ok"]
 
+    assert "bound to their ranks" in server.numapin("update job --cpus 6", status=1)["error"]
+    stray = (
+        f"env -i taskset -c {ranks[3]['cpus']} /usr/local/bin/workload ready /run/test/stray sleep"
+    )
+    server.run(f"numapin exec job --rank 0 -- sh -c '{stray}; true' >/dev/null 2>&1 &")
+    server.wait_for("[ -s /run/test/stray ]")
+    assert verdicts()[0] == ["failed", "ok", "failed", "ok"]
+
+
+def test_a_shrink_takes_no_gpus_last_cpu(server):
+    request = "--cpus 4 --device gpu=4 --option distribute-cpus-across-numa"
+    server.start_placed("job", request)
+    assert "would have no CPU" in server.numapin("update job --cpus 1", status=1)["error"]
+    assert server.numapin("update job --cpus 5")["changed"]
+
 
 def megabytes(host, pid):
     """Of its largest mapping, by node."""
@@ -106,6 +121,13 @@ def test_slow_memory_goes_to_those_that_ask_in_the_hosts_shares(server):
     ) and 2 not in megabytes(server, plain)
     reports = server.verify(seconds=0)
     assert [reports[name]["memory"]["verdict"] for name in ("slow", "weighted")] == ["ok"] * 2
+    assert reports["weighted"]["shares"]["verdict"] == "ok"
+    assert server.verify_pid(asked, seconds=0)["memory"]["verdict"] == "ok"
+    assert not [one for one in server.numapin("audit")["findings"] if one["severity"] == "error"]
+    refusal = server.numapin("update weighted --memory-policy interleave", status=1)
+    assert "only a process that starts" in refusal["error"]
+    server.run(f"migratepages {weighted} 1 2")
+    assert server.verify("weighted", seconds=0)["weighted"].failed.keys() == {"shares"}
     server.end("weighted")
     assert server.read(WEIGHTS) == before
 

@@ -19,6 +19,14 @@ def label_for(claim: Claim, state_dir: str) -> str:
     return f"{os.path.abspath(state_dir)}\n{encode(in_force)}"
 
 
+def labelled_claim(tree: LiveTree, cgroup: str) -> Claim | None:
+    """Of whichever ledger."""
+    try:
+        return decode((tree.attribute(cgroups.ROOT + cgroup, ATTRIBUTE) or "").rpartition("\n")[2])
+    except ValueError:
+        return None
+
+
 def labelled_claims(tree: LiveTree, state_dir: str) -> Iterator[Claim]:
     for cgroup in cgroups.walk("/", tree):
         label = tree.attribute(cgroups.ROOT + cgroup, ATTRIBUTE) or ""

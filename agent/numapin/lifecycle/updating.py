@@ -77,6 +77,20 @@ def _moving_bytes(view: View, claim: Claim, placement: Placement) -> int:
     return moving
 
 
+def _what_needs_a_restart(view: View, claim: Claim, request: Request, new: Placement) -> str:
+    """What each process has set for itself, and nothing can change from outside."""
+    old, had = claim.request, claim.placement.ranks
+    is_same = (old.memory_policy, old.memory_tier) == (request.memory_policy, request.memory_tier)
+    if not is_same and request.memory_policy not in (None, "bind"):
+        return f"only a process that starts can get the memory-policy {request.memory_policy}"
+    if len(had) > 1 and new.ranks != had and pins_of(view, claim):
+        return "its workers are bound to their ranks' CPUs and memory, which would change"
+    for number, (before, after) in enumerate(zip(had, new.ranks, strict=False)):
+        if before.cpus and not after.cpus:
+            return f"rank {number} would have no CPU beside {before.device}"
+    return ""
+
+
 def resized(view: View, claim: Claim, request: Request) -> Change:
     """Of a claim that is in force."""
     if request == claim.request:
@@ -90,6 +104,8 @@ def resized(view: View, claim: Claim, request: Request) -> Change:
     admissions = admissions_of(view, view.claims(), [request], [target])
     if isinstance(answer := admissions.resize(request, running(view, claim)), Refusal):
         raise NotAdmitted(answer, "update")
+    if reason := _what_needs_a_restart(view, claim, request, answer):
+        raise _cannot(claim, reason, "restart it with the new request")
     return Change(claim, regranted(claim, request, answer), _moving_bytes(view, claim, answer))
 
 

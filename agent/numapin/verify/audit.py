@@ -6,13 +6,13 @@ from itertools import combinations
 from typing import NamedTuple
 
 from numapin.host import cgroups, device_use, irqs, pins, procfs, whereabouts
-from numapin.host.tree import Tree
+from numapin.host.tree import LIVE, Tree
 from numapin.model.config import Thresholds
 from numapin.model.errors import BadInput
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Machine
 from numapin.model.placement import Holding
-from numapin.verify import cpus, devices, intruders, memory, pcie, quiet, resident
+from numapin.verify import cpus, devices, intruders, memory, pcie, quiet, resident, tiers
 from numapin.verify.check import SEVERITIES, Check, Finding, Severity, Subject, some
 from numapin.verify.kubelet import KubeletNode
 
@@ -128,7 +128,7 @@ def _alignment(subject: Subject, machine: Machine) -> Iterator[Finding]:
     nodes, local = machine.nodes_of(subject.cpus), machine.local_memory(subject.cpus)
     remedy = f"set its memory nodes to {local} (AllowedMemoryNodes= or --cpuset-mems)"
     apart = f"its CPUs are on {nodes.named('node')}, but its memory"
-    if subject.mems and local - subject.mems:
+    if subject.mems and local - subject.mems and not subject.mems & subject.tiers:
         text = f"{apart} is confined to {subject.mems.named('node')}"
         yield Finding("error", subject.name, "cpuset", text, remedy)
     elif subject.mems & machine.ram_nodes - local and subject.exclusive:
@@ -149,6 +149,8 @@ def _one(
     found: Pinned, machine: Machine, free: dict[str, IdSet], limits: Thresholds, tree: Tree
 ) -> Iterator[Finding]:
     subject, name = found.subject, found.subject.name
+    if tree is LIVE:
+        subject = subject._replace(tiers=tiers.granted_to(subject.cgroup, machine))
     areas = resident.areas_of(subject, tree)
     policies = {area.mapping.policy for own in areas.values() for area in own or ()}
     bound = whereabouts.bound_nodes(policies) & subject.mems

@@ -37,6 +37,7 @@ class Subject(NamedTuple):
     shared: IdSet = EMPTY  # those that it may use beside its exclusive ones
     tiers: IdSet = EMPTY  # the nodes of fast or slow memory that it was granted
     ranks: tuple[Rank, ...] = ()
+    weights: Mapping[int, int] = NOTHING  # by node, if its pages are to be interleaved
 
     def pids(self, tree: Tree) -> list[int]:
         if self.only:

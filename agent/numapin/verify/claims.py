@@ -6,8 +6,7 @@ from numapin.lifecycle.health import UNPLACED_REMEDY, runs_unplaced
 from numapin.lifecycle.preview import named
 from numapin.lifecycle.view import View
 from numapin.model.claim import Claim
-from numapin.model.idset import EMPTY
-from numapin.model.machine import Machine
+from numapin.verify import tiers
 from numapin.verify.check import SETTING, Check, Result, Subject, Verification, unmeasured
 from numapin.verify.examine import Examination, verification
 from numapin.verify.probes import Probes
@@ -16,9 +15,9 @@ from numapin.workloads import as_is
 from numapin.workloads.kinds import kind_of
 
 
-def _subject(claim: Claim, machine: Machine) -> Subject:
+def _subject(view: View, claim: Claim) -> Subject:
     """A shared workload that was given no list follows the machine, hotplug included."""
-    placement, has_vcpus = claim.placement, kind_of(claim).has_vcpus
+    machine, placement, has_vcpus = view.machine, claim.placement, kind_of(claim).has_vcpus
     by_hand = not kind_of(claim).ownership.cpuset
     if claim.cgroup and not has_vcpus and not by_hand:
         if "cpuset.cpus" not in claim.settings:
@@ -39,8 +38,9 @@ def _subject(claim: Claim, machine: Machine) -> Subject:
         narrows=claim.narrows,
         by_hand=by_hand,
         shared=placement.shared,
-        tiers=placement.mems - machine.ram_nodes if claim.request.is_tiered else EMPTY,
+        tiers=tiers.granted(claim, machine),
         ranks=placement.ranks,
+        weights=tiers.weights(claim, machine, view.config),
     )
 
 
@@ -48,7 +48,7 @@ def _with_its_processes(view: View, claim: Claim) -> Subject:
     """One that was recorded as it is, and shares its cgroup with others."""
     pids = tuple(as_is.pids_of(view.host, claim))
     cgroup = cgroups.of_pid(pids[0], view.host.tree) or "/"
-    return _subject(claim, view.machine)._replace(cgroup=cgroup, only=pids)
+    return _subject(view, claim)._replace(cgroup=cgroup, only=pids)
 
 
 def _as_found(view: View, claim: Claim) -> Claim:
@@ -63,7 +63,7 @@ def _not_examined(view: View, claim: Claim) -> Result:
     check = unmeasured("running", "it is not running", "start it")
     if runs_unplaced(view, claim):
         check = Check("running", SETTING, True, "it runs outside its grant", UNPLACED_REMEDY)
-    return Result(_subject(claim, view.machine), {}, (), [check])
+    return Result(_subject(view, claim), {}, (), [check])
 
 
 def verify(
@@ -76,7 +76,7 @@ def verify(
     for claim in (_as_found(view, claim) for claim in named(view.claims(), name)):
         # A restarted unit has a new cgroup, which is just what should be checked.
         if claim.state == "active" and cgroups.populated(claim.cgroup or "", tree):
-            subjects.append(_subject(claim, view.machine))
+            subjects.append(_subject(view, claim))
         elif claim.state == "active" and claim.process and not claim.cgroup:
             subjects.append(_with_its_processes(view, claim))
         else:

@@ -20,6 +20,7 @@ from numapin.verify import (
     quiet,
     ranks,
     resident,
+    tiers,
     traffic,
 )
 from numapin.verify.check import UNSEEN, Check, Result, Subject, Verification, some, unmeasured
@@ -144,6 +145,8 @@ class Examination:
                 else check
             )
             yield self._if_it_stayed(check)
+        if subject.weights:
+            yield tiers.shares(self.resident, subject.weights)
         pages, growth = self.sample.of("pages", self.owner), window.growth.get(subject.name, 0)
         yield self._sampled(
             "allocations", lambda: memory.allocations(subject, machine, pages, growth, limits)

@@ -1,7 +1,7 @@
 """Is each GPU's worker beside its GPU? One that is not would be lost among the others."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from numapin.host import procfs
 from numapin.host.tree import Tree
@@ -14,9 +14,14 @@ from numapin.verify import memory, resident
 from numapin.verify.check import Check, Subject, unmeasured
 
 
-def _rank_of(pid: int, tree: Tree) -> int | None:
-    found = re.search(rf"(?:^|\0){RANK}=(\d{{1,6}})", tree.read(f"proc/{pid}/environ") or "")
-    return int(found[1]) if found else None
+def _rank_of(pid: int, workload: Collection[int], tree: Tree) -> int | None:
+    """Its own, or else an ancestor's, since a new process title overwrites the environment."""
+    while pid in workload:
+        environment = tree.read(f"proc/{pid}/environ") or ""
+        if found := re.search(rf"(?:^|\0){RANK}=(\d{{1,6}})", environment):
+            return int(found[1])
+        pid = stat.parent if (stat := procfs.stat(pid, tree)) else 0
+    return None
 
 
 def _one(
@@ -40,6 +45,7 @@ def _one(
     check = worst._replace(
         name=name,
         finding=f"{rank.cpus.named('CPU')}: {worst.finding}",
+        cure="let exec bind its memory, with no policy of the worker's own",
         details=(),
         evidence=evidence,
     )
@@ -59,7 +65,7 @@ def ranks(
         return
     pids: dict[int | None, Sequence[int]] = {}
     for pid in areas:
-        number = _rank_of(pid, tree)
+        number = _rank_of(pid, areas, tree)
         pids[number] = [*pids.get(number, ()), pid]
     if pids.keys() <= {None}:
         yield unmeasured(

@@ -21,7 +21,7 @@ from numapin.model.machine import Machine
 from numapin.model.placement import Placement
 from numapin.model.quantity import MI, counted
 from numapin.model.request import Request
-from numapin.verify import cpus, intruders, memory, resident, traffic
+from numapin.verify import cpus, intruders, memory, resident, tiers, traffic
 from numapin.verify.check import SETTING, Check, Result, Subject, Verification, some, unmeasured
 from numapin.verify.examine import Examination, verification
 from numapin.verify.probes import Probes
@@ -96,6 +96,7 @@ def _subject(target: Target, machine: Machine) -> Subject:
         devices=tuple(device.pci_address for device in driven),
         by_hand=True,
         is_placed=False,
+        tiers=tiers.granted_to(target.cgroup, machine),
     )
 
 
