@@ -171,4 +171,4 @@ def test_the_counts_agree_with_rtlas(host):
     print(irqs, softirqs, threads, ours, causes)
     assert ours["irq"] + ours["vector"] == pytest.approx(irqs, rel=0.1)
     # On this kernel softirqs run in threads, and rtla counts only those.
-    assert ours["task"] == pytest.approx(threads, rel=0.1)
+    assert ours["task"] + ours["per_cpu_thread"] == pytest.approx(threads, rel=0.1)
