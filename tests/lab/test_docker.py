@@ -23,6 +23,11 @@ def active(host):
     return {one["name"]: IdSet.parse(one["cpus"]) for one in claims if one["state"] == "active"}
 
 
+def first_mask(host):
+    """As the latest start of the service `one` printed it."""
+    return IdSet.parse(host.run("docker logs --tail 1 t-one-1").out)
+
+
 def test_compose_and_a_unit_share_the_host_through_a_restart_and_a_removal(host):
     host.write("/etc/docker/daemon.json", '{"bridge": "none", "iptables": false}')
     host.write("/run/test/compose.yaml", COMPOSE)
@@ -37,7 +42,7 @@ def test_compose_and_a_unit_share_the_host_through_a_restart_and_a_removal(host)
     host.run("docker compose -f /run/test/compose.yaml up -d", timeout=600)
     grants = active(host)
     assert len(grants) == 4 and len(IdSet.union(grants.values())) == 6
-    assert host.run("docker logs t-one-1").out == str(grants["one"])
+    assert first_mask(host) == grants["one"]
     assert host.numapin("verify --for 0")["verdict"] == "ok"
 
     refused = host.run(
@@ -55,7 +60,7 @@ def test_compose_and_a_unit_share_the_host_through_a_restart_and_a_removal(host)
     host.run(
         "systemctl stop numapin; sh /run/test/prerm remove; docker restart t-one-1", timeout=300
     )
-    assert not active(host) and host.run("docker logs --tail 1 t-one-1").out == "0-7"
+    assert not active(host) and first_mask(host) == IdSet.parse("0-7")
     host.run(
         "docker compose -f /run/test/compose.yaml down; systemctl stop docker.socket docker",
         timeout=300,
