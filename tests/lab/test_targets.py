@@ -186,3 +186,11 @@ def test_a_verify_that_is_ended_leaves_no_monitor_behind(host, signal):
         until grep -q sampling /run/test/log; do sleep 0.2; done
         pgrep kdamond; kill -{signal} $!; wait || true""")
     assert host.read("/sys/kernel/mm/damon/admin/kdamonds/nr_kdamonds") == "0"
+
+
+@pytest.mark.slow
+@pytest.mark.shapes("two-node")
+def test_the_monitor_keeps_off_the_cpus_of_what_it_watches(host):
+    pid = host.spawn("w", "buffer 8 ready sleep", "numactl -N 1 -m 0")
+    host.verify_pid(pid, "taskset -cp $(pgrep kdamond) > /run/test/mask")
+    assert host.read("/run/test/mask").endswith(" 0-7")

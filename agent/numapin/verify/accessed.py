@@ -170,6 +170,13 @@ class Watcher:
             _write(f"{CONTEXT}/{path}", value)
         _write("0/state", "on")
 
+    def keep_off(self, cpus: IdSet) -> None:
+        """DAMON's thread would take time from a workload that no fence guards."""
+        thread = int(_read("0/pid") or 0)
+        if thread > 0 and (others := os.sched_getaffinity(0) - set(cpus)):
+            with suppress(OSError):  # it has ended already
+                os.sched_setaffinity(thread, others)
+
     def read(self) -> dict[tuple[int, int], int]:
         """How many of the CHECKS found each page touched. Waits for the round under way to end."""
         folder = f"{CONTEXT}/schemes/0/tried_regions"

@@ -11,6 +11,7 @@ from numapin.host.tree import LIVE
 from numapin.model.config import Thresholds
 from numapin.model.idset import EMPTY, IdSet
 from numapin.model.machine import Machine
+from numapin.model.quantity import counted
 from numapin.verify import quiet, traffic
 from numapin.verify.check import Check, Coverage, Subject, percent, some
 from numapin.verify.probes import Row, Sample
@@ -212,7 +213,7 @@ def intruders(
         faults[text] = "give it whole cores, with the option full-pcpus-only or idle-siblings"
     fine = _in_words(foreign, seconds) if foreign else "no other task or stray IRQ ran on its CPUs"
     details = [
-        f"{e['name']}: {e['seconds'] * 1000:.1f} ms on CPU {e['cpus']}, {e['count']} times"
+        f"{e['name']}: {e['seconds'] * 1000:.1f} ms on CPU {e['cpus']}, {counted(e['count'], 'time')}"
         for e in foreign[:5]
     ]
     for label, entries in (("unavoidable", kernels), ("its own I/O", own)):

@@ -147,7 +147,10 @@ def noise(
         if reports
         else "no CPU was timed"
     )
-    details = [line for report in reports[:CPUS_IN_TEXT] for line in _details(report)]
+    shown = reports[: 1 if most_us is None else CPUS_IN_TEXT]
+    details = [line for report in shown for line in _details(report)]
+    if rest := len(reports) - len(shown):
+        details.append(f"--json and --html have {counted(rest, 'more CPU')}")
     if lack := sample.lacks("senders"):
         details.append(f"who sent the IPIs is not known: {lack}")
     check = Check.judged(

@@ -139,6 +139,7 @@ class Window:
             try:
                 if everything := [page for some in pages.values() for page in some]:
                     watcher = stack.enter_context(closing(accessed.Watcher(everything, seconds)))
+                    watcher.keep_off(IdSet.union(subject.cpus for subject in self.subjects))
             except HostCannot as error:
                 self.touched = dict.fromkeys(pages, error.message)
             self._with_threads(seconds, probes, progress)
