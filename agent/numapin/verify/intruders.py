@@ -213,7 +213,8 @@ def intruders(
         faults[text] = "give it whole cores, with the option full-pcpus-only or idle-siblings"
     fine = _in_words(foreign, seconds) if foreign else "no other task or stray IRQ ran on its CPUs"
     details = [
-        f"{e['name']}: {e['seconds'] * 1000:.1f} ms on CPU {e['cpus']}, {counted(e['count'], 'time')}"
+        f"{e['name']}: {e['seconds'] * 1000:.1f} ms on CPU {e['cpus']}, "
+        + counted(e["count"], "time")
         for e in foreign[:5]
     ]
     for label, entries in (("unavoidable", kernels), ("its own I/O", own)):
