@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 
 # The parts of test-all beyond make test. Each takes less than an hour. One with no PART_ line is
 # the slow tests of the guest of its name.
-PARTS := host python3.10 lived-in two-node tools fresh gpus debian12 linux5.10 linux7.3 real-time arm64 cluster \
+PARTS := host python3.10 lived-in two-node tools fresh gpus debian12 ten-node linux5.10 linux7.3 real-time arm64 cluster \
 	packages purge soak docker
 PART_host := -m "slow and not lab"
 PART_lived-in := -m slow -k "lived-in and not test_packages"
@@ -19,13 +19,17 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 .PHONY: test test-all test-quick test-sim test-main-guest test-the-rest lint fuzz packages demo \
-	bench bench-host lab-up lab-down system-packages
+	bench bench-host lab-image lab-up lab-down system-packages
 
-# An emulated guest keeps one core busy, so two run side by side.
-test: $(INSTALLED)
+# An emulated guest keeps one core busy, so two run side by side. Their image is built
+# while pip works.
+test: | system-packages
 	@$(MAKE) --no-print-directory --jobs 2 test-main-guest test-the-rest
 
-test-main-guest: $(INSTALLED)
+lab-image:
+	python3 -m tests.lab.image trixie 2>&1 | sed -u 's/^/image: /'
+
+test-main-guest: lab-image $(INSTALLED)
 	$(BIN)/pytest -m "not slow" -k lived-in 2>&1 | sed -u 's/^/lived-in: /'
 
 test-the-rest: $(INSTALLED)

@@ -17,7 +17,7 @@ def run(*command, cwd):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_numapin_has_its_core_and_its_probes(tmp_path, machine, source):
     copy, elsewhere = tmp_path / "copy", tmp_path / "elsewhere"
     ignored = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info", "__pycache__")

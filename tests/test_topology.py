@@ -9,6 +9,7 @@ from numapin.host.tree import LIVE
 from numapin.model.idset import IdSet
 
 
+@pytest.mark.slow
 def test_every_archive_has_its_readmes_counts_and_takes_a_small_request(cli, shared):
     rows = re.findall(
         r"(?m)^\| (\S+) \| (\d+|none) \| (\d+) \| (\d+) \|",

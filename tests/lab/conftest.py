@@ -8,10 +8,14 @@ from tests.lab import paths
 from tests.lab.host import Host
 from tests.lab.shapes import SHAPES
 
+IN_CI = ("lived-in", "two-node")  # one for each core. A test on any other guest is slow
+
 
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("shapes")
-    metafunc.parametrize("shape", marker.args if marker else ["lived-in"])
+    shapes = marker.args if marker else ["lived-in"]
+    cases = [pytest.param(one, marks=() if one in IN_CI else pytest.mark.slow) for one in shapes]
+    metafunc.parametrize("shape", cases)
 
 
 def pytest_collection_modifyitems(items):

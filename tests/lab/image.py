@@ -161,3 +161,7 @@ def build(name, folder):
         as_root("chmod", "a+r", partial, tree / "vmlinuz", tree / "initrd.img"), check=True
     )
     shutil.move(partial, folder / "root.img")
+
+
+if __name__ == "__main__":
+    ensure(sys.argv[1])

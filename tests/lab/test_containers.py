@@ -52,7 +52,10 @@ def test_a_container_is_placed_first_and_keeps_its_grant(podman):
 
 @pytest.mark.parametrize(
     ("keys", "reason"),
-    [({"cpus": 64}, "needs 64 CPUs"), ({"cpu": 1}, "did you mean")],
+    [
+        ({"cpus": 64}, "needs 64 CPUs"),
+        pytest.param({"cpu": 1}, "did you mean", marks=pytest.mark.slow),
+    ],
     ids=["refused", "misspelt"],
 )
 def test_a_refused_container_does_not_start_and_podman_says_why(podman, keys, reason):
@@ -63,6 +66,7 @@ def test_a_refused_container_does_not_start_and_podman_says_why(podman, keys, re
     podman.run("[ ! -e /run/test/started ]")
 
 
+@pytest.mark.slow
 def test_building_and_other_hooks_work_beside_ours_which_plain_containers_never_start(podman):
     theirs = '{"version": "1.0.0", "hook": {"path": "/usr/bin/touch", "args": ["touch", "/run/test/theirs"]}, "when": {"always": true}, "stages": ["createRuntime"]}'
     podman.write("/run/test/hooks/theirs.json", theirs)

@@ -77,6 +77,7 @@ def test_what_cannot_be_repaired_is_degraded_and_the_daemon_rests(host):
     wait_for_recovery(host, "a")
 
 
+@pytest.mark.slow
 def test_a_restarted_unit_that_was_adopted_gets_its_partition_back(host):
     serve(host)
     host.service("a")
@@ -96,6 +97,7 @@ def test_a_new_file_in_workloads_d_is_enough(host):
     assert host.mask("$(systemctl show -P MainPID test-n)") == host.cpus("n")
 
 
+@pytest.mark.slow
 def test_an_offline_cpu_degrades_its_holder_until_it_returns(host):
     host.run(f"echo 0 > {CPU}15/online")
     try:

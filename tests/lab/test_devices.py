@@ -67,6 +67,7 @@ def test_hugepages_grow_on_the_granted_node_and_cap_the_workload(host):
     host.assert_as_it_was(before)
 
 
+@pytest.mark.slow
 def test_a_pool_grows_on_top_of_the_pages_that_others_use(host):
     pool = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
     host.run(f"echo 4 > {pool}")

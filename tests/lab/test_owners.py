@@ -102,3 +102,26 @@ def test_a_pinned_unit_ends_as_it_began_however_it_was_placed(host):
     assert whereabouts()[2] == "N0=2048"
     host.numapin("release a")
     assert whereabouts()[::2] == ("12-13", "N1=2048")
+
+
+POD = """
+from numapin.enforce.live import LiveHost
+from numapin.integrations.kubernetes.nri import Amounts, Container, Pod, request_of
+from numapin.lifecycle import pods, session, site
+here, amounts = site.Site(LiveHost()), Amounts(2000, 0, {}, False)
+container = Container("id", Pod("p", "p_", "/test-kubepods", {}, amounts), "p_c", True, False, amounts, (), ())
+with session.open_session(here, here.read_config(), print) as turn:
+    pods.catch_up(turn, container, request_of(container))
+"""
+
+
+@pytest.mark.shapes("two-node")
+def test_a_pods_quota_is_lifted_while_its_container_has_cpus_of_its_own(host):
+    """With no kubelet, which the cluster's tests have."""
+    pod, pid = "/sys/fs/cgroup/test-kubepods", host.spawn("c")
+    host.write("/run/test/pod.py", POD)
+    host.run(f"""echo +cpu > /sys/fs/cgroup/cgroup.subtree_control; mkdir -p {pod}/id
+        echo 200000 > {pod}/cpu.max; echo {pid} > {pod}/id/cgroup.procs; python3 /run/test/pod.py""")
+    assert host.read(f"{pod}/cpu.max") == "max 100000" and host.mask(pid) == host.cpus("p_c")
+    host.numapin("release p_c")
+    assert host.read(f"{pod}/cpu.max") == "200000 100000"

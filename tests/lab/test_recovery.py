@@ -25,6 +25,7 @@ def test_sigkill_at_every_step(host, phase, target):
     assert host.mask(bystander) == cpus
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_new_claims_and_leaks_nothing(host):
     host.run(
         "mkdir -p /run/small; mount -t tmpfs -o size=1m none /run/small; mount --bind /run/small /var/lib/numapin"
@@ -47,6 +48,7 @@ def test_a_full_disk_refuses_new_claims_and_leaks_nothing(host):
         host.run("umount /var/lib/numapin /run/small")
 
 
+@pytest.mark.slow
 def test_a_damaged_ledger_is_set_aside_and_rebuilt(host):
     before = host.state()
     pid = host.start_placed("a", f"--cpus 2 --vf {PF}=1")
@@ -66,6 +68,7 @@ def test_a_damaged_ledger_is_set_aside_and_rebuilt(host):
     host.assert_as_it_was(before)
 
 
+@pytest.mark.slow
 def test_a_reused_pid_is_not_mistaken_for_the_workload(host):
     pid = host.spawn("a")
     everything = host.mask(pid)

@@ -113,7 +113,11 @@ def test_through_the_daemon_a_run_is_placed_refused_and_released_alike(host):
     host.assert_as_it_was(before)
 
 
-@pytest.mark.parametrize("daemon", [False, True], ids=["alone", "through the daemon"])
+@pytest.mark.parametrize(
+    "daemon",
+    [False, pytest.param(True, marks=pytest.mark.slow)],
+    ids=["alone", "through the daemon"],
+)
 def test_signals_terminal_and_exit_status_pass_through(host, daemon):
     if daemon:
         host.run("systemctl start numapin")

@@ -172,3 +172,12 @@ def test_the_counts_agree_with_rtlas(host):
     assert ours["irq"] + ours["vector"] == pytest.approx(irqs, rel=0.1)
     # On this kernel softirqs run in threads, and rtla counts only those.
     assert ours["task"] + ours["per_cpu_thread"] == pytest.approx(threads, rel=0.1)
+
+
+@pytest.mark.shapes("two-node")
+def test_the_weights_are_put_back_and_dpdks_files_removed_when_it_ends(host):
+    weight, file = "/sys/kernel/mm/mempolicy/weighted_interleave/node1", "/dev/hugepages/wmap_0"
+    host.configure("[memory]\nweights = { normal = 3 }")
+    request = "--name w --cpus 1 --memory-policy weighted --secondary-processes true"
+    assert host.run(f"numapin run {request} -- sh -c 'touch {file}; cat {weight}'").out == "3"
+    assert host.run(f"[ ! -e {file} ]; cat {weight}").out == "1"

@@ -313,7 +313,8 @@ def reader(host, buffers):
 
 @pytest.mark.shapes("two-node")
 @pytest.mark.parametrize(
-    ("buffers", "share", "verdict"), [(2, 1, "failed"), (1, 0, "ok"), (3, 0.5, "failed")]
+    ("buffers", "share", "verdict"),
+    [(2, 1, "failed"), (1, 0, "ok"), pytest.param(3, 0.5, "failed", marks=pytest.mark.slow)],
 )
 def test_access_is_told_from_residency(host, buffers, share, verdict):
     reader(host, buffers)

@@ -229,10 +229,11 @@ class Server:
             request = pods.wanted(container, self.host.tree, session.machine, session.config)
         adjustment = not plugin_is_away and pods.create(self.session, self.site, container, request)
         process = self.host.spawn(f"{pod.cgroup}/{container.id}")
-        process.cgroup.parent.enabled.add("cpu")
-        process.cgroup.limits["cpu.max"] = f"{int(cpus * 100_000)} 100000"
         if adjustment:
             self._create_runtime(process, container.name, {})
+        elif not request:
+            process.cgroup.parent.enabled.add("cpu")
+            process.cgroup.limits["cpu.max"] = f"{int(cpus * 100_000)} 100000"
         return process, container
 
     def start_domain(self, name):

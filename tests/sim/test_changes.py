@@ -202,6 +202,7 @@ QUICK = {("update w --cpus 4", "6.12", True), ("move w", "6.1", True)}
         for case in ((line, host, True), (line, host, False))
     ],
 )
+@pytest.mark.no_cover
 def test_at_any_step_it_has_the_old_grant_or_the_new_one_whole(case):
     line, host, crash = case
     for step in count(1):

@@ -69,6 +69,7 @@ def test_an_effect_that_restores_nothing_is_noticed(effect, monkeypatch):
 
 
 # Between them, these reach every effect's writes. make test-all has the rest.
+# Measuring coverage would make them three times as slow.
 QUICK = {
     ("a_process on 6.12", True),
     ("a_process on 6.1 without systemd", False),
@@ -87,6 +88,7 @@ QUICK = {
         for crash in (True, False)
     ],
 )
+@pytest.mark.no_cover
 def test_at_any_step_it_goes_on_or_goes_back(name, phase, crash):
     tell, host = STORIES[name]
     for step in count(1):
@@ -112,6 +114,7 @@ def test_at_any_step_it_goes_on_or_goes_back(name, phase, crash):
 
 
 @pytest.mark.parametrize("crash", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.no_cover
 def test_a_running_workload_has_its_old_grant_or_its_new_one(crash):
     """With other devices too, as at the restart of a declared unit."""
     for step in count(1):
