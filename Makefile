@@ -39,8 +39,11 @@ test-the-rest: $(INSTALLED)
 test-quick: lint fuzz test-sim
 	$(BIN)/pytest -m "not lab and not slow" --ignore tests/sim
 
+# Under xdist, the tests marked no_cover are quick only in a run of their own.
+SIM = $(BIN)/pytest --numprocesses $(or $(WORKERS),auto) --dist worksteal tests/sim
 test-sim: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(or $(WORKERS),auto) --dist worksteal --cov -m "not slow" tests/sim
+	$(SIM) --cov -m "not slow and not no_cover"
+	$(SIM) -m "not slow and no_cover"
 
 test-all: test
 	@$(MAKE) --no-print-directory --jobs 1 $(PARTS:%=test-part-%)
