@@ -50,7 +50,7 @@ class IdSet:
     def parse_hex(cls, text: str) -> IdSet:
         """Read a mask in comma-separated 32-bit groups, padded or not."""
         try:
-            groups = text.strip().split(",")
+            groups = text.strip().lstrip("0,").split(",")  # most of a long mask is leading zeroes
             mask = int("".join(group.zfill(8) for group in groups), 16)
         except ValueError:
             mask = -1
