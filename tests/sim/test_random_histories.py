@@ -72,7 +72,7 @@ class Histories(RuleBasedStateMachine):
         self.before = server.state()
         self.processes, self.running, self.units = {}, {}, set()
         self.is_disturbed = False  # since the last reconcile, by something other than a command
-        self.had_a_failure = False
+        self.had_a_failure = self.had_hotplug = False
 
     def attempt(self, trap, action):
         """None if it was killed."""
@@ -175,7 +175,7 @@ class Histories(RuleBasedStateMachine):
     @rule(cpu=st.sampled_from([2, 3, 8, 9, 12]))
     def hotplug(self, cpu):
         self.host.set_online(cpu, cpu not in self.host.hardware.online)
-        self.is_disturbed = True
+        self.is_disturbed = self.had_hotplug = True
 
     @precondition(lambda self: self.running)
     @rule(number=picks, what=st.sampled_from(["partition", "cpus", "vlan", "pool", "reload"]))
@@ -241,7 +241,10 @@ class Histories(RuleBasedStateMachine):
             server.numapin("release --all")
             assert not server.claims()
             if not self.had_a_failure:  # tests/sim/test_transitions.py holds those to their words
-                assert not server.changes_since(self.before)
+                changes = server.changes_since(self.before)
+                # At a hotplug the kernel itself moves an interrupt within its mask.
+                for key, (had, has) in changes.items():
+                    assert self.had_hotplug and key.startswith("irq ") and had[0] == has[0], changes
 
 
 def test_no_history_grants_twice_leaks_or_takes_from_what_runs():

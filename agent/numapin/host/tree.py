@@ -120,13 +120,11 @@ class Archive:
         )
 
         class Member(tarfile.TarInfo):
-            @classmethod
-            def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "Member":
-                """tarfile reads a long name or a pax header whole, before it yields the member."""
-                member = super().frombuf(buf, encoding, errors)
-                if not 0 <= member.size <= (MAX_ARCHIVE_BYTES if member.isreg() else 1 << 16):
+            def _proc_member(self, archive: tarfile.TarFile) -> object:
+                """tarfile's hook for subclasses. It goes on to read a long name whole."""
+                if not 0 <= self.size <= (MAX_ARCHIVE_BYTES if self.isreg() else 1 << 16):
                     raise too_large
-                return member
+                return super()._proc_member(archive)  # type: ignore[misc]
 
         try:
             with tarfile.open(path, tarinfo=Member) as archive:
