@@ -38,8 +38,8 @@ def install_the_release(host):
 def status_as_released(host, released):
     """Without the keys that were added since."""
     status = host.numapin("status")
-    keys = released["workloads"][0]
-    status["workloads"] = [{key: one[key] for key in keys} for one in status["workloads"]]
+    pairs = zip(status["workloads"], released["workloads"], strict=True)
+    status["workloads"] = [{key: now[key] for key in then} for now, then in pairs]
     return {key: status[key] for key in released}
 
 
