@@ -74,6 +74,8 @@ def test_a_ledger_of_the_first_release_is_taken_over_whole(host):
         host.run("systemctl start numapin")
         assert status_as_released(host, status) == status and host.state() == placed
         assert "numapin_drift_repairs_total 0" in host.api("GET", "/metrics")[1]
+        # The release's hook ran in the unit's cgroup, which keeps the cache of what it compiled.
+        host.run("rm -r /var/tmp/release")
         assert host.numapin("verify --for 0")["verdict"] == "ok"
 
         # From now on it outlives even the loss of all its files.
