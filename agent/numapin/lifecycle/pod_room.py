@@ -55,13 +55,16 @@ def _hold(session: Session, container: Container, has_come: bool, earlier: list[
 
 
 @contextmanager
-def opened_for(session: Session, container: Container) -> Iterator[None]:
-    """Frees the room while the container is placed, and then holds what is still to come."""
+def opened_for(session: Session, container: Container) -> Iterator[list[Claim]]:
+    """Frees the room while the container is placed, and then holds what is still to come.
+
+    Yields the claims of the pod's containers.
+    """
     earlier, has_come = claims_of(session, container.pod), False
     for room in (one for one in earlier if one.name == container.pod.prefix):
         transition_to_nothing(session, room)
     try:
-        yield
+        yield [one for one in earlier if one.name != container.pod.prefix]
         has_come = True
     finally:
         _hold(session, container, has_come, earlier)

@@ -77,8 +77,7 @@ def create(opened: Opener, site: Site, container: Container, request: Request | 
     if not request and not any(name.startswith(container.pod.prefix) for name in names):
         return b""
     afresh = bool(request and (request.hugepages or request.near))
-    with opened(afresh) as session, pod_room.opened_for(session, container):
-        siblings = pod_room.claims_of(session, container.pod)
+    with opened(afresh) as session, pod_room.opened_for(session, container) as siblings:
         _free_init_containers(session, container, siblings)
         if not request or _shares_pods_amount(session, container):
             return b""
@@ -113,8 +112,7 @@ def catch_up(session: Session, container: Container, request: Request) -> Claim 
     elif _shares_pods_amount(session, container):
         return None
     else:
-        with pod_room.opened_for(session, container):
-            siblings = pod_room.claims_of(session, container.pod)
+        with pod_room.opened_for(session, container) as siblings:
             request = _in_scope(session, request, container.pod.amounts, siblings)
             placed = claim(session, request, target).claim
     move_memory(session, placed)
