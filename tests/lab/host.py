@@ -217,13 +217,12 @@ class Host(Guest):
         """As `numapin verify --json`, without its start. `during` runs inside the window."""
         job = {"name": name or None, "pid": pid, "during": during, "seconds": seconds}
         job = json.dumps(job | {"events": events, "loader": loader})
-        script = f"""
+        view = self.run(f"""
             if ! systemctl -q is-active verifier; then
                 rm -f /run/verifier.*; mkfifo /run/verifier.in /run/verifier.out
                 systemd-run -q --unit verifier verifier
             fi
-            echo {shlex.quote(job)} > /run/verifier.in; cat /run/verifier.out"""
-        view = self.run(script, timeout=300).json()
+            echo {shlex.quote(job)} > /run/verifier.in; cat /run/verifier.out""").json()
         assert "workloads" in view and not view["probe_error"], view
         assert view["loader"] == (loader if seconds else None)
         return {workload["name"]: Report(workload) for workload in view["workloads"]}

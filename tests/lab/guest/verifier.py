@@ -21,7 +21,7 @@ while True:
 
     def progress(stage, seconds, job=job):
         if seconds:
-            subprocess.run(["bash", "-ec", job["during"]], check=True, timeout=240)
+            subprocess.run(["bash", "-ec", job["during"]], check=True, timeout=90)
             time.sleep(seconds)
 
     probes = by_loader[job["loader"]]
