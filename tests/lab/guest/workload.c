@@ -288,7 +288,7 @@ int main(int argc, char **argv)
     sigset_t go;
     int signal_number;
 
-    setbuf(stdout, NULL);
+    setlinebuf(stdout); /* several workloads may share a pipe, and a line must arrive whole */
     sigemptyset(&go);
     sigaddset(&go, SIGUSR1);
     sigprocmask(SIG_BLOCK, &go, NULL);
