@@ -18,3 +18,12 @@ def test_an_interrupted_listing_is_made_again_but_not_for_ever(monkeypatch):
     route.get_links.side_effect = NetlinkDumpInterrupted()
     with pytest.raises(HostCannot, match="keep changing"):
         netlink.Netlink().links()
+
+
+def test_a_namespace_that_cannot_be_listed_is_not_taken_for_empty(monkeypatch):
+    route = Mock(**{"get_links.side_effect": NetlinkDumpInterrupted()})
+    monkeypatch.setattr(netlink, "route_socket", lambda: nullcontext(route))
+    monkeypatch.setattr(netlink, "_other_namespaces", lambda: ["/dev/null"])
+    monkeypatch.setattr("ctypes.CDLL", lambda _: Mock(**{"setns.return_value": 0}))
+    with pytest.raises(HostCannot, match="keep changing"):
+        netlink.Netlink().stacked_elsewhere()

@@ -97,7 +97,7 @@ def _stacked_on_ours(found: dict[int, str]) -> None:
 
     for path in _other_namespaces():
         # It may have ended since, and only root can enter it.
-        with suppress(OSError, HostCannot), open(path) as namespace:
+        with suppress(OSError), open(path) as namespace:
             if ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET):
                 continue
             links, ours = _listed(_links_and_our_id)
