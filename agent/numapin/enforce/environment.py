@@ -16,7 +16,7 @@ from numapin.model.request import Request
 def memory_policy(request: Request, mems: IdSet, machine: Machine) -> str:
     """As cli/child.py takes it. Empty where the cpuset is all that it takes."""
     policy = request.memory_policy
-    nodes = IdSet.of(node.id for node in machine.nodes if node.id in mems and node.kind != "gpu")
+    nodes = machine.without_gpu_nodes(mems)
     if policy == "prefer":
         nodes -= machine.ram_nodes
     return f"{policy}:{nodes}" if policy not in (None, "bind") and nodes else ""

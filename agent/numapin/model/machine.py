@@ -128,6 +128,9 @@ class Machine(_Hardware):
         """Nodes of ordinary memory. Where all of it sits apart from the CPUs, far memory counts."""
         return self._of_kind("ram") or self._of_kind("far")
 
+    def without_gpu_nodes(self, nodes: IdSet) -> IdSet:
+        return IdSet.of(one.id for one in self.nodes if one.id in nodes and one.kind != "gpu")
+
     @cached_property
     def part_of(self) -> Mapping[int, int]:
         """With numa=fake, several nodes list the same CPUs. Each is part of the first one's RAM."""

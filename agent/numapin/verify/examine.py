@@ -146,7 +146,7 @@ class Examination:
             )
             yield self._if_it_stayed(check)
         if subject.weights:
-            yield tiers.shares(self.resident, subject.weights)
+            yield self._if_it_stayed(tiers.shares(self.resident, subject.weights))
         pages, growth = self.sample.of("pages", self.owner), window.growth.get(subject.name, 0)
         yield self._sampled(
             "allocations", lambda: memory.allocations(subject, machine, pages, growth, limits)

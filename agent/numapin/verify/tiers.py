@@ -33,7 +33,7 @@ def granted_to(cgroup: str, machine: Machine) -> IdSet:
 def weights(claim: Claim, machine: Machine, config: Config) -> dict[int, int]:
     """By node. Empty unless all of it is to be interleaved over the same nodes."""
     policy, placement = claim.request.memory_policy, claim.placement
-    nodes = [one.id for one in machine.nodes if one.id in placement.mems and one.kind != "gpu"]
+    nodes = machine.without_gpu_nodes(placement.mems)
     if policy not in ("interleave", "weighted") or len(nodes) < 2 or len(placement.ranks) > 1:
         return {}
     if policy == "interleave":
@@ -47,9 +47,10 @@ def weights(claim: Claim, machine: Machine, config: Config) -> dict[int, int]:
 def shares(found: Resident, wanted: Mapping[int, int]) -> Check:
     sizes, all_weights = bytes_by_node(found.of("anonymous")), sum(wanted.values())
     total, least = sizes.total(), all_weights * BYTES_PER_WEIGHT
+    due = {node: total * weight / all_weights for node, weight in wanted.items()}
     is_off = any(
-        abs(sizes[node] - total * weight / all_weights) > TOLERANCE * total
-        for node, weight in wanted.items()
+        abs(sizes[node] - size) > TOLERANCE * total or sizes[node] < size / 2
+        for node, size in due.items()
     )
     check = Check.judged(
         "shares",
@@ -61,6 +62,8 @@ def shares(found: Resident, wanted: Mapping[int, int]) -> Check:
         ),
         "start it with numapin run or exec, and see that each of those nodes has room",
     )
+    if found.obstacle:
+        return check.unless_failed(*found.obstacle)
     if total < least:
         return check.unless_failed(f"it has under {format_bytes(least)} of anonymous memory")
     return check
