@@ -82,6 +82,14 @@ def test_init_containers_are_reused_and_sidecars_are_not(plan, machine, scope):
     assert placed["memory"][0]["size_bytes"] == 3 * GI
 
 
+def test_an_init_container_uses_the_cpus_of_its_pod_where_a_device_draws_that(plan, machine):
+    machine.times(2).gpus(1)
+    app = container("app", 2, limits={"nvidia.com/gpu": 1})
+    config = '[pools.gpu]\ndriver = "nvidia"'
+    placed = plan("", pod(app, inits=[container("init", 1)]), config=config).first
+    assert (placed["mems"], placed["cpus"]) == ("1", placed["containers"][1]["cpus"])
+
+
 def test_hugepages_and_extended_resources(plan, machine):
     machine.times(2, pages={GI: 2}).gpus(1).nic("eth0", 1, 1, vfs=2)
     config = '[pools.gpu]\ndriver = "nvidia"\n[pools.vf]\npf = "eth0"\nresource = "intel.com/sriov"'

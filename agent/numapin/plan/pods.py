@@ -110,12 +110,32 @@ def _pod_scope(inventory: Inventory, pod: Request, holdings: Sequence[Holding]) 
     return placement._replace(containers=tuple(parts))
 
 
+def _on_cpus_of_later(
+    inventory: Inventory,
+    init: Request,
+    part: Placement,
+    holdings: Sequence[Holding],
+    later: IdSet,
+) -> Placement:
+    """A device or a NIC may have drawn the later containers away from an init container."""
+    if (
+        not part.exclusive
+        or part.cpus <= later
+        or terms_for(init, inventory.config).rule == "kubelet"
+    ):
+        return part
+    again = place_single(inventory, init, holdings, Holding(init.name, later))
+    if isinstance(again, Miss) or again.preferred < part.preferred:
+        return part
+    return min(part, again, key=lambda one: len(one.cpus - later))
+
+
 def _container_scope(
     inventory: Inventory, pod: Request, holdings: Sequence[Holding]
 ) -> Placement | Miss:
     containers, parts = _containers(pod), list[Placement]()
-    reusable = Holding(pod.name)
-    for container in containers:
+    reusable, beside_inits = Holding(pod.name), dict[int, Sequence[Holding]]()
+    for at, container in enumerate(containers):
         part = place_single(inventory, container, holdings, reusable)
         if isinstance(part, Miss):
             return part
@@ -123,8 +143,12 @@ def _container_scope(
         held = part.holding()._replace(holder=f"{pod.name}/{container.name}")
         if container.role == "init":
             reusable = Holding(pod.name, reusable.cpus | held.cpus, reusable.devices + held.devices)
+            beside_inits[at] = holdings
         else:
             holdings = [*holdings, held]
+    for at, beside in reversed(beside_inits.items()):
+        later = IdSet.union(part.cpus for part in parts[at + 1 :] if part.exclusive)
+        parts[at] = _on_cpus_of_later(inventory, containers[at], parts[at], beside, later)
     decisive = [part for part in parts if part.exclusive] or parts
     memory = _peak(
         (container, {(node, page): size for node, page, size in part.memory})
