@@ -18,7 +18,7 @@ from numapin.model.placement import Placement
 from numapin.model.request import Request
 from numapin.model.results import Event
 from numapin.plan.conflicts import conflicts
-from numapin.workloads import container, unit
+from numapin.workloads import unit
 from numapin.workloads.kinds import kind_of
 
 DURATION_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, float("inf"))
@@ -113,11 +113,10 @@ def _policy_warning(request: Request, target: Target) -> tuple[str, ...]:
     return (f"its memory-policy holds only for what numapin exec {request.name} starts",)
 
 
-def _grouping_warnings(
-    session: Session, request: Request, placement: Placement, target: Target
-) -> Iterator[str]:
+def _grouping_warnings(session: Session, claim: Claim) -> Iterator[str]:
     """For keys that seem to keep an engine's containers on one node, and do not."""
-    if request.scope == "pod" and target.kind == container.Container.name:
+    request, placement = claim.request, claim.placement
+    if request.scope == "pod" and kind_of(claim).may_be_in_a_pod:
         yield "scope holds only for Kubernetes' pods; near=NAME keeps it beside another workload"
     for other in session.ledger.heavy_claims() if request.affinity else ():
         is_of_group = other.request.affinity == request.affinity and other.name != request.name
@@ -140,11 +139,6 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
         pids=target.pids,
         is_new=bool(target.launcher and target.pids),
         process=target.process,
-        warnings=(
-            *_other_units(session, request, target),
-            *_policy_warning(request, target),
-            *_grouping_warnings(session, request, placement, target),
-        ),
     )
     if (
         placement.exclusive
@@ -156,7 +150,13 @@ def claim_on(session: Session, request: Request, placement: Placement, target: T
             f"cannot place {claim.name}: only a VM can have dedicated and shared vCPUs",
             "use shared-cpus in place of hw:cpu_policy=mixed or hw:emulator_threads_policy=share",
         )
-    return claim
+    return claim._replace(
+        warnings=(
+            *_other_units(session, request, target),
+            *_policy_warning(request, target),
+            *_grouping_warnings(session, claim),
+        )
+    )
 
 
 def grant(session: Session, request: Request, target: Target) -> Claim:

@@ -14,6 +14,7 @@ class Container(Kind):
     name = "container"
     ownership = Ownership(namespace=True, has_own_mounts=True)
     kept_by_folder = True
+    may_be_in_a_pod = True
 
 
 def of_bundle(bundle: str) -> Target:

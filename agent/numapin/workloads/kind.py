@@ -34,6 +34,7 @@ class Kind:
     starts_in_its_grant = False  # by what its engine was told, so we enforce it once we see it
     outlasts_release = False  # a release ends its enforcement, but its grant stays set aside
     kept_by_folder = False  # its grant lasts for as long as the folder `claim.keep` does
+    may_be_in_a_pod = False  # of an engine that tells us nothing of the pod's other containers
     fixed_because = ""  # why its grant can be neither moved nor resized
     announced_in: str | None = None  # a folder that changes when one starts
 
