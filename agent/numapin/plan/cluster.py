@@ -31,6 +31,12 @@ def may_be_claimed(pod: Request) -> bool:
     return any(_claimed(pod, container, Config()) for container in pod.containers)
 
 
+def nameless(pod: Request) -> Request:
+    """What replicas have in common."""
+    containers = (one._replace(name=one.name.removeprefix(pod.name)) for one in pod.containers)
+    return pod._replace(name="", containers=tuple(containers))
+
+
 class ClusterNode:
     def __init__(self, host: HostState) -> None:
         self.host, self._planner = host, Planner(host.machine, host.config)
@@ -56,6 +62,7 @@ class ClusterNode:
         rooms = {rest.name for rest in waiting}  # which the node may hold for the same containers
         held = [holding for holding in self.host.holdings if holding.holder not in rooms]
         self._admissions = Admissions(self._planner, neighbours=held)
+        self._last: tuple[Request, Verdict] | None = None
         for rest in waiting:
             if isinstance(answer := self._admit(rest), Placement):
                 self._admissions.hold(rest, answer)
@@ -70,12 +77,18 @@ class ClusterNode:
         return answer if isinstance(answer, Placement) else answer.reason
 
     def judge(self, pod: Request) -> Verdict:
+        """Of a `nameless` pod. Replicas come in a row, and each changes only one node."""
+        if self._last is None or self._last[0] != pod:
+            self._last = pod, self._verdict(pod)
+        return self._last[1]
+
+    def _verdict(self, pod: Request) -> Verdict:
         """An aligned place outscores any other. Among those, the strategy decides."""
         own = tuple(one for one in pod.containers if _claimed(pod, one, self.host.config))
         if not own:
             return Verdict()
         if isinstance(answer := self._admit(pod._replace(containers=own)), str):
-            return Verdict(answer.replace(f"container {pod.name}", "container "))
+            return Verdict(answer)
         is_packed = (pod.strategy or self.host.config.strategy) == "pack"
         share = self._fullness if is_packed else 1 - self._fullness
         return Verdict(score=round(BEST_SCORE * (1 + share) / 2) if answer.preferred else 0)

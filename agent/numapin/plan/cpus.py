@@ -162,6 +162,9 @@ def _pick(slots: list[Slot], count: int, options: Collection[str]) -> IdSet | No
         _grouped(slots, lambda core: core.node),
         _grouped(slots, lambda core: core.socket),
     )
+    if len(nodes) == len(sockets) == 1:
+        in_order = sorted(slots, key=lambda slot: slot.free.first)
+        return _pack(in_order, count, options) if _room(slots) >= count else None
     wide = max(map(_room, nodes), default=count) < count
     if ACROSS_NODES in options and wide and (even := _across_nodes(slots, count, options)):
         return even

@@ -86,7 +86,7 @@ def remarks(machine: Machine, placement: Placement, anchors: Sequence[Device]) -
         elif home not in cpu_nodes:
             notes.append(f"{device.name} is on node {device.node}, {remote}")
     if placement.exclusive:
-        if len({core.kind for core in machine.cores if core.cpus & placement.cpus}) > 1:
+        if len({core.kind for core in machine.cores if core.cpus.mask & placement.cpus.mask}) > 1:
             notes.append("the CPUs are of mixed kinds, some slower than others")
         if placement.cpus & machine.isolated and len(placement.cpus) > 1 and not placement.cells:
             notes.append("these CPUs are isolated at boot: the workload must pin its own threads")

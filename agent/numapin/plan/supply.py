@@ -216,9 +216,11 @@ class Supply:
         return [len(node.cpus & cpus) for node in self.machine.nodes]
 
     def cpu_demand(self, request: Request, terms: Terms, pool: IdSet) -> Demand:
-        free = pool - self.unshared
-        if terms.exclusive:
-            slots = free_slots(self.machine.cores, pool - self.held_cpus, terms.options)
+        free = (
+            (pool & self.machine.cpus) - self.held_cpus if terms.exclusive else pool - self.unshared
+        )
+        if terms.exclusive and FULL_CORES in terms.options:
+            slots = free_slots(self.machine.cores, free, terms.options)
             free = IdSet.union(slot.free for slot in slots)
         pools = [self.machine.cpus] if terms.rule == "kubelet" else self.cpu_pools(terms)
         capacity = [max(column) for column in zip(*map(self.per_node, pools), strict=True)]

@@ -11,7 +11,7 @@ from numapin.integrations.kubernetes.pod_objects import request_of
 from numapin.model.errors import BadInput, NumapinError
 from numapin.model.request import Request
 from numapin.model.results import Json
-from numapin.plan.cluster import ClusterNode, Verdict, may_be_claimed
+from numapin.plan.cluster import ClusterNode, Verdict, may_be_claimed, nameless
 
 MOST_AWAITING = 10_000  # pods that were filtered, and are yet to be bound
 SILENT = "this node publishes no state, and the pod has numapin's annotations"
@@ -95,7 +95,8 @@ class Extender:
                 del self._awaiting[next(iter(self._awaiting))]
             if not self._awaiting[uid]:
                 return dict.fromkeys(names, Verdict())
-            return {name: self._judge(name, request, SILENT * has_annotations) for name in names}
+            alike = nameless(request)
+            return {name: self._judge(name, alike, SILENT * has_annotations) for name in names}
 
     def filter(self, call: Json) -> Json:
         verdicts = self._verdicts(call["Pod"], call["NodeNames"])
@@ -115,7 +116,8 @@ class Extender:
         with self._lock:
             if uid not in self._awaiting:
                 return {"Error": "numapin: this pod was not filtered here; it will be tried again"}
-            if (request := self._awaiting.pop(uid)) and (no := self._judge(node, request).refusal):
+            request = self._awaiting.pop(uid)
+            if request and (no := self._judge(node, nameless(request)).refusal):
                 return {"Error": f"numapin: another pod came first on {node}: {no}"}
             self._set_bound(node, uid, request)
         try:
