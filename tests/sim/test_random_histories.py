@@ -72,7 +72,8 @@ class Histories(RuleBasedStateMachine):
         self.before = server.state()
         self.processes, self.running, self.units = {}, {}, set()
         self.is_disturbed = False  # since the last reconcile, by something other than a command
-        self.had_a_failure = self.had_hotplug = False
+        self.had_a_failure = False
+        self.unplugged_irqs = set()  # whose CPU came or went
 
     def attempt(self, trap, action):
         """None if it was killed."""
@@ -174,8 +175,12 @@ class Histories(RuleBasedStateMachine):
 
     @rule(cpu=st.sampled_from([2, 3, 8, 9, 12]))
     def hotplug(self, cpu):
+        earlier = self.server.state()
         self.host.set_online(cpu, cpu not in self.host.hardware.online)
-        self.is_disturbed = self.had_hotplug = True
+        self.is_disturbed = True
+        for state in (self.before, earlier, self.server.state()):
+            irqs = {key: value for key, value in state.items() if key.startswith("irq ")}
+            self.unplugged_irqs |= {key for key, (_, fires_on) in irqs.items() if fires_on == cpu}
 
     @precondition(lambda self: self.running)
     @rule(number=picks, what=st.sampled_from(["partition", "cpus", "vlan", "pool", "reload"]))
@@ -244,7 +249,7 @@ class Histories(RuleBasedStateMachine):
                 changes = server.changes_since(self.before)
                 # At a hotplug the kernel itself moves an interrupt within its mask.
                 for key, (had, has) in changes.items():
-                    assert self.had_hotplug and key.startswith("irq ") and had[0] == has[0], changes
+                    assert key in self.unplugged_irqs and had[0] == has[0], changes
 
 
 def test_no_history_grants_twice_leaks_or_takes_from_what_runs():
