@@ -278,6 +278,18 @@ def hook(rounds):
     return [median(column) for column in zip(*times, strict=True)]
 
 
+def docker(rounds):
+    """In a guest whose clock counts instructions: with runc, passed on, and placed."""
+
+    def run(*flags):
+        command = ["docker", "run", "--rm", "--network=none", *flags, "workload", "/workload"]
+        return timed(lambda: subprocess.run(command, check=True))
+
+    ours, annotation = "--runtime=numapin", "--annotation=numapin.io/cpus=2"
+    times = [[run(), run(ours), run(ours, annotation)] for _ in range(rounds + 1)]
+    return list(zip(*times[1:], strict=True))
+
+
 def nri(rounds):
     """Guaranteed containers with whole CPUs, three pods at a time, from a stand-in runtime."""
     from nri_runtime import Runtime, container, field, pod

@@ -87,7 +87,8 @@ def crowd(host, processes=2000):
     row(f"a claim beside {processes} processes", measured, "2x", full <= 2 * empty)
 
 
-def cycles(host, count=10_000):
+def cycles(host, count=1000):
+    """Emulated, 10,000 take over an hour. on_host.py makes as many on the simulated host."""
     serve(host)
     resident = measure(host, "cycles", count)
     measured = " ".join(f"{size / 1e6:.1f}" for size in resident) + " MB"
@@ -147,6 +148,24 @@ def hook(host, rounds=5):
         measured = f"{duration(placed)}; without it {duration(plain)}; {placed / plain - 1:+.0%}"
         row(f"podman run with the hook, {how}", measured, "25%", placed < 1.25 * plain)
         serve(host)
+
+
+def docker(host, rounds=5):
+    """In a guest whose clock counts instructions."""
+    host.write("/etc/docker/daemon.json", '{"bridge": "none", "iptables": false}')
+    host.run("numapin docker; systemctl restart docker", timeout=900)
+    host.run("tar -C /usr/local/bin -c workload | docker import - workload", timeout=400)
+    serve(host)
+    plain, passed_on, placed = measure(host, "docker", rounds)
+    for name, times, target in (("any other", passed_on, 0.05), ("a placed", placed, 0.25)):
+        added, spread = median(times) / median(plain) - 1, max(times) / min(times) - 1
+        measured = f"{duration(median(times))}, within {spread:.0%}; runc {duration(median(plain))}"
+        row(
+            f"docker run, {name} container",
+            f"{measured}; {added:+.1%}",
+            f"{target:.0%}",
+            added < target,
+        )
 
 
 def nri(host, rounds=21):
@@ -238,6 +257,7 @@ PARTS = {
     "two-node": (idle, drift, loading, window, threads, start, hook, nri, crowd, update, top),
     "fresh": (quiet,),
     "counting": (probe_costs,),
+    "counting-docker": (docker,),
     "eight-node": (admission,),
     "ten-node": (claims, cycles),
 }

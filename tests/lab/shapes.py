@@ -18,7 +18,11 @@ class Shape:
     lived_in: bool = False  # it has the neighbours of neighbours.py, and a disk and a NIC for them
     counts_instructions: bool = False  # its clock then advances a nanosecond for each
     is_fresh: bool = False  # no VF is made, and it can restart with other arguments
-    has_gpus: bool = False  # and a node of slow memory
+    gpus_per_switch: int = 0  # with any, it also has a node of slow memory
+
+    @property
+    def has_gpus(self):
+        return self.gpus_per_switch > 0
 
     @property
     def is_arm(self):
@@ -33,16 +37,18 @@ class Shape:
         return "init=" not in self.kernel_arguments
 
     def _switches(self):
-        """Two on each node, each with a display that stands for a GPU, and a NIC."""
+        """Two on each node, each with displays that stand for GPUs, and a NIC."""
+        last = self.gpus_per_switch + 1
         for node in range(self.nodes):
             yield f"-device pxb-pcie,id=pxb{node},bus_nr={64 * (node + 1)},numa_node={node},bus=pcie.0"
             for n in (2 * node, 2 * node + 1):
                 yield f"-device pcie-root-port,id=rp{n},bus=pxb{node},chassis={n + 1},slot=0"
                 yield f"-device x3130-upstream,id=up{n},bus=rp{n}"
-                for slot in (1, 2):
+                for slot in range(1, last + 1):
                     yield f"-device xio3130-downstream,id=down{n}{slot},bus=up{n},chassis={n + 1},slot={slot}"
-                yield f"-device bochs-display,bus=down{n}1,romfile="
-                yield f"-netdev hubport,id=n{n},hubid=0 -device igb,bus=down{n}2,netdev=n{n},romfile="
+                for slot in range(1, last):
+                    yield f"-device bochs-display,bus=down{n}{slot},romfile="
+                yield f"-netdev hubport,id=n{n},hubid=0 -device igb,bus=down{n}{last},netdev=n{n},romfile="
 
     def _slow_node(self):
         """It belongs to the last node with CPUs."""
@@ -97,7 +103,8 @@ SHAPES = {
         Shape("tools", "tools", 2, 4, 2, 2048, (0, 1), NO_TUNED),
         Shape("fresh", "tools", 2, 4, 2, 3072, (0, 1), NO_TUNED, is_fresh=True),
         Shape("fresh-three", "tools", 3, 4, 1, 3072, (0, 2), NO_TUNED, is_fresh=True),
-        Shape("gpus", "mpi", 2, 4, 1, 1024, has_gpus=True),
+        Shape("gpus", "mpi", 2, 4, 1, 1024, gpus_per_switch=1),
+        Shape("eight-gpus", "mpi", 2, 5, 1, 1024, gpus_per_switch=2),
         Shape("docker", "docker", 2, 4, 1, 2048),
         Shape("cluster", "trixie", 2, 4, 2, 2048, nic_nodes=(0, 1), reaches_api_server=True),
         Shape("eight-node", "trixie", 8, 2, 1, 768),
@@ -107,6 +114,7 @@ SHAPES = {
         Shape("real-time", "realtime", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape("arm64", "arm64", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape("counting", "trixie", 1, 1, 1, 1024, nic_nodes=(0, 0), counts_instructions=True),
+        Shape("counting-docker", "docker", 1, 2, 1, 2048, counts_instructions=True),
         Shape("clean13", "clean_trixie", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape("clean12", "clean_bookworm", 2, 4, 1, 1024, nic_nodes=(0, 1)),
         Shape(

@@ -1,10 +1,12 @@
 """Stand-in GPUs under PCIe switches, their ranks, and a node of slow memory."""
 
 import re
+from textwrap import dedent
 
 import pytest
 
 from numapin.model.idset import IdSet
+from tests.lab.vm import PROJECT
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.shapes("gpus")]
 
@@ -20,8 +22,10 @@ WEIGHTS = "/sys/kernel/mm/mempolicy/weighted_interleave/node*"
 
 @pytest.fixture
 def server(host):
-    host.run("""until [ $(ls /sys/bus/pci/drivers/igb/*/sriov_numvfs | wc -l) = 4 ]; do sleep 1; done
-        for file in /sys/bus/pci/drivers/igb/*/sriov_numvfs; do echo 1 > $file; done; udevadm settle""")
+    """With a VF for each GPU."""
+    files = "/sys/bus/pci/drivers/igb/*/sriov_numvfs"
+    host.run(f"""until [ $(ls {files} | wc -l) = 4 ]; do sleep 1; done
+        for file in {files}; do echo {host.shape.gpus_per_switch} > $file; done; udevadm settle""")
     host.configure(CONFIG)
     return host
 
@@ -87,6 +91,43 @@ def test_mpirun_starts_four_ranks_and_the_one_with_remote_memory_fails(server):
     server.run(f"numapin exec job --rank 0 -- sh -c '{stray}; true' >/dev/null 2>&1 &")
     server.wait_for("[ -s /run/test/stray ]")
     assert verdicts()[0] == ["failed", "ok", "failed", "ok"]
+
+
+# What the how-to says of a real server, and what stands for it here.
+STAND_INS = {
+    'vendor = "10de"': 'vendor = "1234"',
+    'vendor = "15b3"': 'driver = "igbvf"',
+    "cpus = 16": "cpus = 8",
+    "256Gi": "512Mi",
+    "sudo ": "",
+    "mpirun --bind": "mpirun --allow-run-as-root --oversubscribe --bind",
+    "./worker &": "sh worker > log 2>&1 &",
+}
+
+
+@pytest.mark.shapes("eight-gpus")
+def test_the_how_to_takes_eight_gpus_to_a_passing_report(server):
+    page = (PROJECT / "docs/how-to/gpus.md").read_text()
+    for real, stand_in in STAND_INS.items():
+        assert real in page
+        page = page.replace(real, stand_in)
+    pools, request, commands = map(dedent, re.findall(r"(?s)```\w+\n(.*?)```", page))
+    start, verify = commands.strip().splitlines()
+    assert "PIX" in server.run("numapin topology").out
+    server.configure(pools)
+    server.write("/run/test/train.toml", request)
+    server.write("/run/test/worker", "exec workload buffer 16 ready rank$NUMAPIN_RANK sleep")
+    server.run(
+        f"""cd /run/test; export HOME=/root; numapin plan -f train.toml
+        {start}
+        until [ $(cat rank? 2>/dev/null | wc -l) = 8 ]; do kill -0 $! || {{ cat log; exit 1; }}; sleep 1; done""",
+        timeout=500,
+    )
+    ranks = server.claim("train")["placement"]["ranks"]
+    assert all(switch_of(server, one["device"]) == switch_of(server, one["nic"]) for one in ranks)
+    (report,) = server.run(f"{verify} --json", timeout=300).json()["workloads"]
+    verdicts = {check["name"]: check["verdict"] for check in report["checks"]}
+    assert [report["verdict"], *(verdicts[f"rank {n}"] for n in range(8))] == ["ok"] * 9
 
 
 def test_a_shrink_takes_no_gpus_last_cpu(server):
