@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -15,6 +16,7 @@ from numapin.model.errors import HostCannot
 from numapin.model.hosts import HostState
 from numapin.model.idset import IdSet
 from numapin.model.placement import Holding
+from numapin.service import extender_server
 from numapin.service.extender import Extender
 from tests.lab.kubernetes import ApiServer, tools
 from tests.lab.vm import PROJECT
@@ -80,6 +82,42 @@ def test_of_two_pods_filtered_for_one_place_only_the_first_is_bound(topology):
     assert not any(refusals(extender, pod(name, 8), "n") for name in ("lost", "a", "b"))
     assert "no such pod" in bind(extender, "lost", "n") and not bind(extender, "a", "n")
     assert "came first" in bind(extender, "b", "n") and "not filtered" in bind(extender, "c", "n")
+
+
+def test_resources_of_a_whole_pod_count_for_its_first_container(topology):
+    def whole(name, cpus, node=None):
+        one = pod(name, node=node)
+        limits = {"cpu": str(cpus), "memory": "1Gi"}
+        one["spec"]["resources"] = {"limits": limits, "requests": limits}
+        one["spec"]["containers"] = [{"name": "a"}, {"name": "b"}]
+        return one
+
+    extender = Extender(None)
+    extender.topology_changed(topology("n", old="1-7"), False)
+    extender.pod_changed(whole("first", 5, "n"), False)
+    assert not refusals(extender, whole("p", 3), "n")
+    assert "container a: needs 4 CPUs" in refusals(extender, whole("p", 4), "n")["n"]
+
+
+def test_a_pod_may_be_near_a_container_that_is_bound_and_not_yet_placed(topology):
+    extender, follower = Extender(None), pod("p", 2, near="workload:default_first_c0")
+    extender.topology_changed(topology("n"), False)
+    assert "is not placed" in refusals(extender, follower, "n")["n"]
+    extender.pod_changed(pod("first", 2, node="n"), False)
+    assert not refusals(extender, follower, "n")
+
+
+def test_a_watch_lists_again_after_an_object_that_it_cannot_read(monkeypatch):
+    def pages(*_):
+        yield {"items": [{"metadata": {"uid": "u"}}]}
+
+    monkeypatch.setattr(extender_server, "read_kubeconfig", str)
+    monkeypatch.setattr(api_server, "pages", pages)
+    monkeypatch.setattr(extender_server.time, "sleep", Mock(side_effect=[None, KeyboardInterrupt]))
+    watch = extender_server.Watch("", "", "uid", Extender(None).pod_changed, None, Mock())
+    with pytest.raises(KeyboardInterrupt):
+        watch.follow("")
+    assert watch.is_current.clear.call_count == 2
 
 
 def test_what_is_unknown_of_a_node_stops_only_pods_that_depend_on_it(topology):

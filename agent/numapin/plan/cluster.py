@@ -66,6 +66,8 @@ class ClusterNode:
         for rest in waiting:
             if isinstance(answer := self._admit(rest), Placement):
                 self._admissions.hold(rest, answer)
+                for part in answer.containers:  # by name, for a pod that is to be near one
+                    self._admissions.hold(Request(part.name), part._replace(memory=()))
         holdings = tuple(self._admissions.holdings())
         self._fullness = fullness(self._planner, self.host._replace(holdings=holdings))
 

@@ -17,6 +17,7 @@ from numapin.service.extender import Extender
 
 MAX_BODY_BYTES = 16 << 20
 RETRY_SECONDS = 2
+NOT_UNDERSTOOD = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Watch(NamedTuple):
@@ -42,6 +43,8 @@ class Watch(NamedTuple):
                     self.changed(one, kind == "DELETED")
             except NumapinError as error:
                 log(Event("warning", "", error.sentence))
+            except NOT_UNDERSTOOD as error:
+                log(Event("warning", "", f"{self.path} is not understood ({error!r})"))
             finally:
                 self.is_current.clear()
             time.sleep(RETRY_SECONDS)
@@ -64,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
             if not all(watch.is_current.is_set() for watch in self.watches):
                 return 200, {"Error": "numapin: the extender has yet to hear from the API server"}
             return 200, getattr(self.extender, verb)(call)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except NOT_UNDERSTOOD as error:
             return 200, {"Error": f"numapin: not understood ({error!r}); is nodeCacheCapable on?"}
 
     def do_POST(self) -> None:
