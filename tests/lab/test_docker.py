@@ -37,6 +37,11 @@ def test_compose_and_a_unit_share_the_host_through_a_restart_and_a_removal(host)
         tar -C /usr/local/bin -c workload | docker import - workload""",
         timeout=400,
     )
+    host.run("docker create --name pinned --cpuset-cpus 1 workload /workload mask")
+    assert (
+        "Docker's stopped container" in host.run("numapin plan --json --cpus 64", check=False).out
+    )
+    host.run("docker rm pinned")
     host.service("u")
     host.numapin("place u --unit test-u --cpus 2")
     host.run("docker compose -f /run/test/compose.yaml up -d", timeout=600)

@@ -7,9 +7,11 @@ import shutil
 import pytest
 
 from numapin.cli import docker as command
-from numapin.integrations.oci.docker import LINK
+from numapin.integrations.oci.docker import LINK, pinned_containers
 from numapin.lifecycle.containers import answer_hook
 from numapin.model.errors import Refused
+from numapin.model.idset import IdSet
+from numapin.verify.recorder import Recorder
 
 
 def test_replicas_get_a_grant_each_and_keep_it_until_they_are_removed(server):
@@ -31,6 +33,31 @@ def test_replicas_get_a_grant_each_and_keep_it_until_they_are_removed(server):
     assert start("b").mask == cpus and list(server.claims()) == ["web-bbbbbbbbbbbb"]
     with pytest.raises(Refused, match="needs 64 CPUs"):
         start("c", 64)
+
+
+def pin_of_docker(tree, letter, cpus, root="var/lib/docker"):
+    settings = {"CpusetCpus": cpus, "LogConfig": {"token": "secret"}}
+    tree.put(f"{root}/containers/{letter * 64}/hostconfig.json", json.dumps(settings))
+
+
+def test_a_stopped_container_keeps_the_cpus_that_it_is_pinned_to(server):
+    tree = server.host.tree
+    tree.put("etc/docker/daemon.json", '{"data-root": "/srv/docker", "password": "secret"}')
+    pin_of_docker(tree, "a", "2-7", "srv/docker")
+    pin_of_docker(tree, "b", "", "srv/docker")
+    tree.put(f"srv/docker/containers/{'c' * 64}/hostconfig.json", "{")
+    assert str(server.place("w", "--cpus 6").mask) == "8-13"
+    assert "Docker's stopped container aaaaaaaaaaaa" in server.command("plan --json --cpus 4").out
+    recorder = Recorder(tree)
+    assert pinned_containers(recorder) == {"a" * 64: IdSet.parse("2-7")}
+    for path in ("etc/docker/daemon.json", f"srv/docker/containers/{'a' * 64}/hostconfig.json"):
+        assert "secret" not in recorder.read(path)
+
+
+def test_a_container_that_was_given_a_reservation_is_no_neighbour_of_it(server):
+    server.command("place cache --cpus 2")
+    pin_of_docker(server.host.tree, "a", str(server.claims()["cache"].placement.cpus))
+    assert "Docker" not in server.command("plan --json --cpus 64").out
 
 
 @pytest.fixture

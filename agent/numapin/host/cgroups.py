@@ -95,6 +95,11 @@ def beside(cgroup: str, tree: Tree) -> list[str]:
     return [one for level in ("/", *line[:-1]) for one in children(level, tree) if one not in line]
 
 
+def pinned_to(cgroup: str, cpus: IdSet, tree: Tree) -> list[str]:
+    """Those beside it whose own list has some of these CPUs, which can undo its partition."""
+    return [one for one in beside(cgroup, tree) if ids(one, "cpuset.cpus", tree) & cpus]
+
+
 def sharing(cgroup: str, cpus: IdSet, tree: Tree) -> list[str]:
     """Those beside it that may use some of these CPUs."""
     others = (one for one in beside(cgroup, tree) if effective(one, "cpus", tree) & cpus)

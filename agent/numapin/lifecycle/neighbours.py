@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from numapin.host import cgroups, device_use, memory_use, procfs
 from numapin.integrations.kubernetes import kubelet
+from numapin.integrations.oci import docker
 from numapin.lifecycle.view import View
 from numapin.model.claim import SHARED_HOMES, Claim, Target
 from numapin.model.errors import BadInput, HostCannot
@@ -21,6 +22,21 @@ def pids_of(view: View, target: Target) -> list[int]:
     return cgroups.pids(target.cgroup, view.host.tree) if target.cgroup else list(target.pids)
 
 
+def _stopped_containers(view: View, targets: Sequence[Target]) -> Iterator[Holding]:
+    """Docker would start one on whatever is left of its CPUs, and say nothing."""
+    tree = view.host.tree
+    if not (pins := docker.pinned_containers(tree)):
+        return
+    claims = view.heavy_claims()
+    ours = (*(claim.keep for claim in claims), *(target.keep for target in targets))
+    running_or_ours = " ".join(filter(None, (*cgroups.walk("/", tree), *ours)))
+    given = {claim.placement.cpus for claim in claims}  # as `env --format docker` prints them
+    for container_id, cpus in pins.items():
+        if not (container_id in running_or_ours or cpus in given or view.machine.cpus <= cpus):
+            holder = f"Docker's stopped container {container_id[:12]}, pinned by hand"
+            yield Holding(holder, cpus, ours=False)
+
+
 def pinned_cpus(view: View, targets: Sequence[Target] = ()) -> list[Holding]:
     """The targets' own pins do not count."""
     tree, held = view.host.tree, []
@@ -34,7 +50,7 @@ def pinned_cpus(view: View, targets: Sequence[Target] = ()) -> list[Holding]:
         inside = any(one.cgroup and cgroups.inside(pin.cgroup, one.cgroup) for one in targets)
         if not inside and (others or not pin.threads):
             held.append(pin._replace(threads=others).holding(view.machine))
-    return [*held, *kubelet.static_cpus(tree)]
+    return [*held, *_stopped_containers(view, targets), *kubelet.static_cpus(tree)]
 
 
 def used_hugepages(view: View, claims: Sequence[Claim]) -> Holding:

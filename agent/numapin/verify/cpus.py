@@ -100,9 +100,12 @@ def partition(subject: Subject, tree: Tree) -> Check:
     leaked = subject.cpus & cgroups.effective("/", "cpus", tree)
     broken = state != subject.fence or leaked
     summary = f"{state}: no other process can use these CPUs"
+    cure = REPAIR
     if broken:
         summary = f"is {state}, not {subject.fence}; the host may use {leaked.named('CPU')}"
-    return Check.judged("partition", SETTING, broken, summary, REPAIR, state=state)
+        if rivals := cgroups.pinned_to(subject.cgroup, subject.cpus, tree):
+            cure = f"pin {some([one[1:] for one in rivals])} to other CPUs, or move this workload"
+    return Check.judged("partition", SETTING, broken, summary, cure, state=state)
 
 
 def threads(

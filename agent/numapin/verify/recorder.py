@@ -1,6 +1,7 @@
 """A tree that keeps what is read through it, which makes a snapshot hold just what is needed."""
 
 import io
+import json
 import posixpath
 import re
 import tarfile
@@ -11,6 +12,7 @@ from numapin.host.device_use import DEVICE_FILES
 from numapin.host.sysfs import PCI
 from numapin.host.tree import SNAPSHOT_VERSION, Tree
 from numapin.integrations.kubernetes import kubelet
+from numapin.integrations.oci import docker
 
 BOOT_PARAMETERS = ("isolcpus=", "nohz_full=", "irqaffinity=")
 
@@ -21,6 +23,8 @@ def _scrubbed(path: str, text: str) -> str:
         return " ".join(word for word in text.split() if word.startswith(BOOT_PARAMETERS))
     if kubelet.is_config(path):
         return "\n".join(f"{key}: {value}" for key, value in kubelet.settings_in(text).items())
+    if key := docker.SETTINGS.get(posixpath.basename(path)):
+        return json.dumps({key: docker.setting_in(path, text)})
     if path.endswith("/status"):
         return "\n".join(re.findall(r"(?m)^(?:Cpus_allowed_list|RssAnon):.*", text))
     if path.endswith("/maps"):

@@ -3,15 +3,41 @@
 import json
 import os
 import re
+from contextlib import suppress
 
+from numapin.host.tree import Tree
 from numapin.inputs.documents import Field, Source, parse_json
 from numapin.model.errors import BadInput
+from numapin.model.idset import IdSet
 
 RUNTIME = "numapin"
 WRAPPER = "/usr/libexec/numapin/runtime"
 DAEMON_JSON = "/etc/docker/daemon.json"
 # Docker is given this link, which a removal of the package turns to the next runtime.
 LINK = "/etc/docker/numapin-runtime"
+# By a file's name, the one setting that we read there. Others may be passwords.
+SETTINGS = {"daemon.json": "data-root", "hostconfig.json": "CpusetCpus"}
+
+
+def setting_in(path: str, text: str | None) -> str:
+    """Empty if it is not set, or if Docker could not read the file either."""
+    with suppress(BadInput):
+        settings = parse_json(text or "{}")
+        if isinstance(settings, dict):
+            return str(settings.get(SETTINGS[os.path.basename(path)]) or "")
+    return ""
+
+
+def pinned_containers(tree: Tree) -> dict[str, IdSet]:
+    """By id, whether they run or not."""
+    root = setting_in(DAEMON_JSON, tree.read(DAEMON_JSON[1:])) or "/var/lib/docker"
+    folder, pins = f"{root.strip('/')}/containers", {}
+    for container_id in tree.names(folder):
+        path = f"{folder}/{container_id}/hostconfig.json"
+        with suppress(BadInput):
+            if cpus := IdSet.parse(setting_in(path, tree.read(path))):
+                pins[container_id] = cpus
+    return pins
 
 
 def folder_of(config: Field, container_id: str) -> str:
