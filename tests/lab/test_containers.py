@@ -35,6 +35,7 @@ def test_a_container_is_placed_first_and_keeps_its_grant(podman):
     host.numapin(f"place u --unit test-u --cpus 2 --near {PF}")
     assert not cpus & host.cpus("u")
     assert {name: report.failed for name, report in host.verify().items()} == {"c": {}, "u": {}}
+    assert host.numapin("verify --unit test-u --for 0")["workloads"][0]["name"] == "u"
     host.run("systemctl stop test-u; podman stop --time 0 c")
     host.wait_for("grep -q '\"idle\"' /run/numapin/claims/c.json")
     assert host.netdev("c") == f"{PF}v0"

@@ -97,6 +97,8 @@ def _verify_once(args: Namespace, view: View, seconds: float, probes: Probes) ->
         target = targets.of_container(view.host, args.container)
     else:
         target = targets.of_cgroup(view.host, args.cgroup)
+    if name := targets.placed_as(view, target):
+        return verify_claims(view, name, seconds, probes, _progress)
     return targets.verify(view, target, seconds, probes, _progress)
 
 

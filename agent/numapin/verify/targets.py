@@ -1,4 +1,4 @@
-"""Verifies what numapin did not place. It needs no ledger, and changes nothing."""
+"""Verifies what numapin did not place. That needs no ledger, and changes nothing."""
 
 import math
 import re
@@ -13,6 +13,7 @@ from numapin.host.seam import Host
 from numapin.host.tree import LIVE
 from numapin.host.units import unit_of
 from numapin.integrations.oci import engines
+from numapin.ledger.labels import labelled_claim
 from numapin.lifecycle.preview import plan
 from numapin.lifecycle.view import View
 from numapin.model.errors import BadInput, NumapinError, quoted
@@ -75,6 +76,13 @@ def of_pid(host: Host, pid: int) -> Target:
     is_alone = path != "/" and set(cgroups.pids(path, host.tree)) == set(family)
     name = f"{stat.name if stat else 'process'} (pid {pid})"
     return Target(name, path, option, () if is_alone else family)
+
+
+def placed_as(view: View, target: Target) -> str | None:
+    """The name of its grant, if it is all of a placed workload. Only root sees a label."""
+    claim = None if target.only else labelled_claim(view.host.tree, target.cgroup)
+    is_of_this_ledger = claim and any(one.cgroup == target.cgroup for one in view.recorded_claims)
+    return claim.name if claim and is_of_this_ledger else None
 
 
 def _pinned_cpus(masks: Sequence[IdSet], machine: Machine) -> IdSet:
