@@ -236,3 +236,9 @@ def test_two_gpus_for_one_vf_come_from_the_switch_with_gpus_to_spare(machine, pl
     pair = "cpus = 1\nvfs = {vf = 1}\ndevices = {gpu = 1}\ncloseness = 'switch'"
     found = plan("", pair.replace("gpu = 1", "gpu = 2"), f"{pair}\ncount = 3", config=POOLS)
     assert found.status == 0 and found.first["mems"] == "1"
+
+
+def test_a_plan_warns_of_ranks_with_far_more_cpus_than_others(machine, plan):
+    machine.times(2, cores=16).gpus(0, 0, 0, 1)
+    request = "--cpus 12 --device gpu=4 --option distribute-cpus-across-numa"
+    assert "its ranks have from 2 to 6 CPUs" in plan(request, config=POOLS).out

@@ -60,4 +60,9 @@ def with_ranks(machine: Machine, placement: Placement) -> Placement:
             notes.append(
                 f"rank {number} has no CPU on its node {home}: add the option {ACROSS_NODES}"
             )
+    fewest, most = min(len(rank.cpus) for rank in ranks), max(len(rank.cpus) for rank in ranks)
+    if placement.exclusive and fewest and most > fewest + 1:
+        notes.append(
+            f"its ranks have from {fewest} to {most} CPUs: each node's are split by itself"
+        )
     return placement._replace(ranks=tuple(ranks), notes=(*placement.notes, *notes))
