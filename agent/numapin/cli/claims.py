@@ -109,7 +109,8 @@ def release(args: Namespace) -> int:
     with open_session(arguments.site(args), config, output.tell) as session:
         results = [releasing.release(session, name)] if name else releasing.release_all(session)
     view = placements_json.released(*results) if name else placements_json.all_released(results)
-    output.show(args.json, view, placements_text.released(*results))
+    lines = placements_text.released(*results) if results else ["nothing is placed (unchanged)"]
+    output.show(args.json, view, lines)
     return 0
 
 

@@ -13,6 +13,10 @@ from numapin.reports import doctor
 from numapin.verify.doctor import Diagnosis
 from numapin.verify.readiness import readiness
 
+ONLY_DECLARED = (
+    "declare it in workloads.d; for the hugepages of a VM or a container, set memory.grow-hugepages"
+)
+
 
 def prepare_options(parser: ArgumentParser) -> None:
     action = parser.add_mutually_exclusive_group()
@@ -65,7 +69,7 @@ def _text(checks: Sequence[Diagnosis], words: Sequence[str]) -> Iterator[str]:
 
 def prepare(args: Namespace) -> int:
     if (args.apply or args.undo) and arguments.has_request(args):
-        raise BadInput("--apply and --undo take no request", "declare it in workloads.d")
+        raise BadInput("--apply and --undo take no request", ONLY_DECLARED)
     if args.undo:
         return _undo(args)
     if args.apply:
@@ -78,4 +82,7 @@ def prepare(args: Namespace) -> int:
     needs_reboot = any(one.summary.startswith("needs a reboot") for one in checks)
     view = {"kernel_arguments": words, "needs_reboot": needs_reboot, **doctor.as_json(checks)}
     output.show(args.json, view, _text(checks, words))
-    return int(any(one.state != "ok" for one in checks))
+    is_ready = all(one.state == "ok" for one in checks)
+    if not (is_ready or args.json) and args.snapshot is None and arguments.has_request(args):
+        output.remark(f"--apply will not see this request: {ONLY_DECLARED}")
+    return int(not is_ready)

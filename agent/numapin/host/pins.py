@@ -30,7 +30,8 @@ class Pin(NamedTuple):
     @property
     def holder(self) -> str:
         if not self.threads:
-            return f"{self.cgroup[1:]}, pinned by hand"
+            by = "Kubernetes" if "kubepods" in self.cgroup else "hand"
+            return f"{self.cgroup[1:]}, pinned by {by}"
         more = f" and {len(self.threads) - 1} more" if len(self.threads) > 1 else ""
         place = f" in {self.cgroup[1:]}" if self.cgroup != "/" else ""
         return f"{self.program} (pid {self.threads[0]}{more}){place}, pinned by hand"

@@ -92,7 +92,7 @@ def _short_overall(miss: Miss, demand: Demand) -> str:
         return f"{wanted}, and there are none" + (
             f" (create some: echo N > /sys/class/net/{stock.name}/device/sriov_numvfs)"
             if stock.noun == "VF"
-            else ""
+            else " (no device matches all that its pool asks; see numapin topology --json)"
         )
     left = sum(free) + len(miss.supply.free_devices(unknown))
     shown = format_bytes(left) if demand.label == "memory" else left // (demand.page_bytes or 1)

@@ -192,7 +192,7 @@ def _one(
             name,
             "neighbours",
             text,
-            "make its cpuset a partition, as numapin place does",
+            "give those an AllowedCPUs=, or make its cpuset a partition, as numapin place does",
         )
 
 
