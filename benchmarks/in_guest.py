@@ -285,7 +285,7 @@ def docker(rounds):
         command = ["docker", "run", "--rm", "--network=none", *flags, "workload", "/workload"]
         return timed(lambda: subprocess.run(command, check=True))
 
-    ours, annotation = "--runtime=numapin", "--annotation=numapin.io/cpus=2"
+    ours, annotation = "--runtime=numapin", "--annotation=numapin.io/cpus=1"
     times = [[run(), run(ours), run(ours, annotation)] for _ in range(rounds + 1)]
     return list(zip(*times[1:], strict=True))
 
