@@ -1,6 +1,6 @@
 """NUMA placement. The names listed here are the whole Python API; see docs/api.md."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Agent",
     "Amount",

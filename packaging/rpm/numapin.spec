@@ -1,5 +1,5 @@
 Name:           numapin
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        NUMA placement agent that verifies its own work
 License:        Apache-2.0
@@ -79,5 +79,5 @@ fi
 %{_mandir}/man5/numapin.toml.5*
 
 %changelog
-* Fri Dec 25 2026 Numapin maintainers <maintainers@users.noreply.numapin.example> - 0.1.0-1
-- Package numapin 0.1.0
+* Tue Dec 29 2026 Numapin maintainers <maintainers@users.noreply.numapin.example> - 0.2.0-1
+- Package numapin 0.2.0

@@ -149,6 +149,8 @@ def test_the_deb_of_the_first_release_upgrades_under_running_workloads(dist, rel
     (deb,) = dist.glob("*deb13_*.deb")
     (host.folder / "share/new.deb").write_bytes(deb.read_bytes())
     (host.folder / "share/old.deb").write_bytes(released_deb.read_bytes())
+    versions = "$(dpkg-deb -f /lab/new.deb Version) gt $(dpkg-deb -f /lab/old.deb Version)"
+    host.run(f"dpkg --compare-versions {versions}")  # or apt would see no upgrade
     host.import_image()
     host.run(UNINSTALL)
     try:
