@@ -53,13 +53,16 @@ def test_ten_simultaneous_runs_share_nothing(host):
     host.run(f"d=/sys/class/net/{PF}/device/sriov_numvfs; echo 0 > $d; echo 7 > $d; udevadm settle")
     before = host.state()
     host.configure(f'[pools.any]\npf = ["{PF}", "enp65s0"]')
-    grants = host.run("""
+    grants = host.run(
+        """
         for i in $(seq 10); do
             numapin run --name w$i --cpus 1 --vf any=1 -- sh -c \
                 'echo $(workload mask) $NUMAPIN_VFS > /run/test/w.$$; until [ -e /run/test/end ]; do sleep 3; done' &
         done
         until [ $(cat /run/test/w.* 2>/dev/null | wc -l) = 10 ]; do [ $(jobs -r | wc -l) = 10 ]; sleep 1; done
-        cat /run/test/w.*; touch /run/test/end; wait""").out.splitlines()
+        cat /run/test/w.*; touch /run/test/end; wait""",
+        timeout=400,
+    ).out.splitlines()
     cpus, vfs = zip(*map(str.split, grants), strict=True)
     assert len(set(cpus)) == len(set(vfs)) == 10
     assert all(cpu.isdigit() for cpu in cpus)
