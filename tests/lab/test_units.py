@@ -75,6 +75,9 @@ def test_one_request_file_survives_reload_restarts_and_a_reboot(host):
         assert host.api("GET", "/v1/workloads/upf")[1]["workloads"][0]["state"] == "active"
     finally:
         host.run("systemctl disable -q test-upf numapin")
+        host.clean()
+        # igb does not answer VFs that were made while it was down, as at a boot.
+        host.run(f"echo 0 > /sys/class/net/{PF}/device/sriov_numvfs")
         host.prepare()
 
 
