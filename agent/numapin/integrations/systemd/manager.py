@@ -151,6 +151,8 @@ class Systemd:
     def set(self, unit: str, settings: Mapping[str, str]) -> None:
         properties = [_property(file, value) for file, value in settings.items()]
         self._manager("SetUnitProperties", "sba(sv)", unit, True, properties)
+        # After its answer it rewrites the cgroups beside the unit, and only then answers again.
+        self._get(unit, "LoadState")
 
     def drop_ins(self, unit: str, files: Iterable[str]) -> list[str]:
         return [file for file in files if os.path.exists(_drop_in(unit, file))]
