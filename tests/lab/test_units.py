@@ -183,3 +183,23 @@ def test_a_tuned_host_that_confines_its_services_works_as_it_is(host):
             "taskset -cp 0-63 1; systemctl stop test-u; systemctl set-property --runtime user.slice AllowedCPUs="
         )
         host.run("rm -r /run/systemd/system.control/user.slice.d")
+
+
+@pytest.mark.shapes("debian12")
+def test_a_neighbours_pin_outlasts_a_declared_unit_on_a_kernel_that_forgets_masks(host):
+    neighbour = host.spawn("neighbour", prefix="taskset -c 2,3")
+    declare(host, "u", 'unit = "test-u"\ncpus = 2')
+    steps = (
+        "systemctl daemon-reload; systemctl start test-u",
+        "systemctl daemon-reload",
+        "numapin release --all",
+        "rm /etc/numapin/workloads.d/u.toml; systemctl daemon-reload",
+        "systemctl restart test-u",
+        "systemctl stop test-u 'numapin_*.slice'",
+    )
+    masks = {}
+    for step in steps:
+        host.run(step)
+        masks[step] = str(host.mask(neighbour))
+        host.run(f"taskset -cp 2,3 {neighbour}")
+    assert masks == dict.fromkeys(steps, "2-3")
