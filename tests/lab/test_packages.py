@@ -66,6 +66,7 @@ def test_install_upgrade_and_purge(dist, host, shape):
         int(host.read("/run/test/upf")),
         host.start_placed("other", "--cpus 1 --vf bound=1"),
     )
+    assert str(host.mask(neighbour)) == "2-3"
     host.connect(host.netdev("upf"))
     view = host.run(
         f"""numapin verify upf --for 5s --json 2> /run/test/progress &
@@ -91,6 +92,7 @@ def test_install_upgrade_and_purge(dist, host, shape):
     )
     assert host.numapin("status") == status and host.state() == placed
     assert host.mask(upf) == host.cpus("upf") and "pools.fronthaul" in host.read(CONFIG)
+    assert str(host.mask(neighbour)) == "2-3"
 
     everything = IdSet.parse(host.read("/sys/devices/system/cpu/online"))
     in_use = host.netdev("upf")
