@@ -150,7 +150,7 @@ def hook(host, rounds=5):
         serve(host)
 
 
-def docker(host, rounds=5):
+def docker(host, rounds=15):
     """In a guest whose clock counts instructions."""
     host.write("/etc/docker/daemon.json", '{"bridge": "none", "iptables": false}')
     host.run("numapin docker; systemctl restart docker", timeout=900)
