@@ -98,6 +98,8 @@ def test_with_no_daemon_status_shows_a_partition_that_a_sibling_broke(server, mo
     view = server.status()["a"]
     assert view["state"] == "degraded" and "root invalid" in view["reason"]
     assert diagnosis()[0] == "limited"
+    subject = Subject("a", server.claims()["a"].cgroup, IdSet.parse(cpus), IdSet(), True, "root")
+    assert "pin system.slice/rival.service to" in partition(subject, server.host.tree).remedy
 
 
 def test_with_no_daemon_status_shows_that_a_restart_ended_a_partition(server):
