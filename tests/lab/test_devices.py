@@ -187,3 +187,23 @@ def test_an_irq_is_never_steered_onto_a_pinned_neighbour(host):
     host.end("a")
     host.run(f"ip link set {PF}v0 down")
     assert {str(now[int(irq)]) for irq in own} == {"15"}
+
+
+@pytest.mark.slow
+@pytest.mark.shapes("two-node")
+def test_an_interrupt_returns_although_the_cpu_that_it_was_sent_to_went_offline(host):
+    def masks():
+        lines = host.run("grep -H . /proc/irq/*/smp_affinity_list").out.split()
+        return {line.partition(":")[0]: IdSet.parse(line.partition(":")[2]) for line in lines}
+
+    before = masks()
+    host.start_placed("a", f"--cpus 6 --near {PF}")
+    sent = {file: cpus for file, cpus in masks().items() if len(cpus) == 1 and cpus != before[file]}
+    cpu = max(cpus.first for cpus in sent.values())
+    online = f"/sys/devices/system/cpu/cpu{cpu}/online"
+    host.run(f"echo 0 > {online}; echo 1 > {online}")
+    during = masks()
+    assert any(len(during[file]) == 15 for file in sent)
+    host.end("a")
+    after = masks()
+    assert {file: after[file] for file in sent} == {file: before[file] for file in sent}

@@ -39,6 +39,19 @@ def test_a_neighbours_queues_stay_on_their_node_and_apart(server, masks):
     assert not server.changes_since(before).keys() & {f"irq {number}" for number in numbers}
 
 
+@pytest.mark.parametrize("is_back", [False, True])
+def test_a_queue_returns_although_the_cpu_that_it_was_sent_to_went_offline(server, is_back):
+    (number,), interrupts = give_queues(server, FAR_PF, [("0-7", 2)]), server.host.interrupts
+    server.place("a", f"--cpus 2 --near {FAR_PF}")
+    (cpu,) = interrupts.masks[number]
+    interrupts.masks[number] = EVERYTHING - IdSet.of([cpu])  # the kernel's way out
+    server.host.set_online(cpu, is_back)
+    server.reconcile()
+    assert interrupts.masks[number] <= NODE_0 - server.cpus("a")
+    server.numapin("release a")
+    assert interrupts.masks[number] == NODE_0
+
+
 def test_a_queue_that_must_leave_its_node_is_named(server):
     (number,) = give_queues(server, PF, [("12", 12)])
     pid = server.host.spawn().pid

@@ -72,6 +72,7 @@ class _Round:
         self.owned = _owned(self.tree, self.goal, claims)
         keys = (*MASKS, *map(str, irqs.numbers(self.tree)))
         self.current = {key: mask for key in keys if (mask := _read(self.tree, key))}
+        saved.own_fallbacks(self.current, self.goal.machine.cpus)
         self.homes = {
             key: IdSet.parse(cpus)
             for key, cpus in scene.saved.get(HOMES).items()

@@ -66,6 +66,16 @@ class SavedMasks:
     def is_ours(self, key: str, current: IdSet) -> bool:
         return key in self.earlier and current in self.earlier[key].ours
 
+    def own_fallbacks(self, current: Mapping[str, IdSet], online: IdSet) -> None:
+        """The kernel gives an interrupt every other CPU when its mask has gone offline.
+
+        If that mask was ours, the result is no new original.
+        """
+        for key, (original, ours) in self.earlier.items():
+            now = current.get(key)
+            if now and any(not now & left and online <= now | left for left in ours):
+                self.earlier[key] = Steered(original, (*ours, now))
+
     def original(self, key: str, current: IdSet) -> IdSet:
         return self.earlier[key].original if self.is_ours(key, current) else current
 
