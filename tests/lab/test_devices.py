@@ -207,3 +207,18 @@ def test_an_interrupt_returns_although_the_cpu_that_it_was_sent_to_went_offline(
     host.end("a")
     after = masks()
     assert {file: after[file] for file in sent} == {file: before[file] for file in sent}
+
+
+@pytest.mark.slow
+@pytest.mark.shapes("two-node")
+def test_interrupts_that_are_born_during_a_grant_get_their_whole_node_afterwards(host):
+    masks = f"""for irq in /sys/class/net/{PF}v0/device/msi_irqs/*; do
+        cat /proc/irq/${{irq##*/}}/smp_affinity_list; done | sort -u"""
+    host.run(f"echo 0 > /sys/class/net/{PF}/device/sriov_numvfs")
+    host.start_placed("a", f"--cpus 2 --near {PF}")
+    host.run(f"echo 4 > /sys/class/net/{PF}/device/sriov_numvfs; udevadm settle")
+    host.run(f"ip link set {PF}v0 up")
+    assert host.run(masks).out == "10-15"
+    host.end("a")
+    after = host.run(f"{masks}; ip link set {PF}v0 down").out
+    assert after == "8-15"

@@ -52,6 +52,14 @@ def test_a_queue_returns_although_the_cpu_that_it_was_sent_to_went_offline(serve
     assert interrupts.masks[number] == NODE_0
 
 
+def test_a_queue_that_is_born_during_a_grant_gets_its_whole_node_afterwards(server):
+    server.place("a", f"--cpus 2 --near {FAR_PF}")
+    born_with = server.host.interrupts.default & NODE_0
+    (number,) = give_queues(server, FAR_PF, [(str(born_with), 0)])
+    server.numapin("release a")
+    assert server.host.interrupts.masks[number] == NODE_0 != born_with
+
+
 def test_a_queue_that_must_leave_its_node_is_named(server):
     (number,) = give_queues(server, PF, [("12", 12)])
     pid = server.host.spawn().pid

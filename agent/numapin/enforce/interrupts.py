@@ -14,6 +14,7 @@ from numapin.ledger.saved import Saved
 from numapin.model.claim import Claim, exclusive_cpus
 from numapin.model.errors import WriteFailed
 from numapin.model.idset import EMPTY, IdSet
+from numapin.model.machine import Machine
 
 SECTION, UNMOVABLE, HOMES = "irqs", "unmovable", "irq homes"
 DEFAULT = "default"
@@ -49,14 +50,28 @@ def _read(tree: Tree, key: str) -> IdSet | None:
     return irqs.default_mask(MASKS[key], tree) if key in MASKS else irqs.affinity_of(int(key), tree)
 
 
-def _original(key: str, current: IdSet, saved: SavedMasks) -> IdSet:
+def _born_without_us(current: IdSet, saved: SavedMasks, machine: Machine) -> IdSet | None:
+    """None unless the mask is our default one, or the part of that on one node."""
+    default = saved.earlier.get(DEFAULT)
+    if default is None:
+        return None
+    if current in default.ours:
+        return default.original
+    for node in machine.nodes:
+        if any(current == ours & node.cpus for ours in default.ours):
+            return default.original & node.cpus
+    return None
+
+
+def _original(key: str, current: IdSet, saved: SavedMasks, machine: Machine) -> IdSet:
     """An interrupt is born with our default mask, and again whenever its driver binds anew."""
-    if key in MASKS or not saved.is_ours(DEFAULT, current):
+    born = None if key in MASKS else _born_without_us(current, saved, machine)
+    if not born:
         return saved.original(key, current)
     if key in saved.earlier:
         return saved.earlier[key].original
     is_new = saved.seen is not None and key not in saved.seen
-    return saved.earlier[DEFAULT].original if is_new else current
+    return born if is_new else current
 
 
 class _Round:
@@ -155,7 +170,8 @@ class _Round:
 
     def run(self) -> Outcome:
         current, saved = self.current, self.saved
-        originals = {key: _original(key, mask, saved) for key, mask in current.items()}
+        machine = self.goal.machine
+        originals = {key: _original(key, mask, saved, machine) for key, mask in current.items()}
         wanted = {key: self._wanted(key, original) for key, original in originals.items()}
         drifted = saved.drifted(current, wanted)
         self._save_homes(self.homes)
