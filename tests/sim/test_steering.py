@@ -4,6 +4,7 @@ from itertools import permutations
 
 import pytest
 
+from numapin.enforce import kernel_threads
 from numapin.ledger.saved import Saved
 from numapin.model.idset import IdSet
 from tests.sim.server import FAR_PF, PF, Server
@@ -125,6 +126,33 @@ def test_a_kernel_thread_that_is_first_seen_during_a_claim_gets_its_whole_node(s
     Saved(server.run_dir).put("kernel threads", {})  # as the first release left it
     server.numapin("release a")
     assert str(server.host.kernel_threads["kswapd1"].mask) == "8-15"
+
+
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_a_kernel_thread_keeps_a_cpu_that_goes_offline_while_we_look(server, monkeypatch, is_reset):
+    thread, read = server.host.kernel_threads["kswapd1"], kernel_threads._by_mask
+    server.place("a", f"--cpus 2 --near {PF}")
+    if is_reset:  # as kcompactd is whenever a CPU comes online
+        thread.own_mask = IdSet.parse("8-15")
+
+    def overtaken(scene):
+        server.host.set_online(15, False)
+        return {cpus - IdSet.of([15]): threads for cpus, threads in read(scene).items()}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel_threads, "_by_mask", overtaken)
+        server.reconcile()
+    server.host.set_online(15, True)
+    server.numapin("release a")
+    assert str(thread.mask) == "8-15"
+
+
+def test_a_kernel_threads_mask_that_someone_sets_during_a_claim_is_kept(server):
+    thread = server.host.kernel_threads["kswapd1"]
+    server.place("a", f"--cpus 2 --near {PF}")
+    server.host.set_affinity(thread.pid, IdSet.parse("14-15"))
+    server.numapin("release a")
+    assert str(thread.mask) == "14-15"
 
 
 def test_irqbalance_is_sent_no_more_than_it_reads(server):

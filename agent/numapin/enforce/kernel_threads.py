@@ -34,29 +34,33 @@ def _by_mask(scene: Scene) -> dict[IdSet, list[int]]:
     return found
 
 
-def _masks(machine: Machine, shared: IdSet, current: IdSet, saved: Sequence[str]) -> Masks:
+def _masks(machine: Machine, steady: IdSet, current: IdSet, saved: Sequence[str]) -> Masks:
     """A mask that is neither ours nor the kernel's doing is a new original.
 
-    From Linux 6.2 on, the kernel resets a mask that was once set to its part of the shared CPUs.
+    The kernel adds and removes CPUs as partitions and CPUs come and go, so masks are compared
+    only on the `steady` ones, which were online and shared all the time that we looked.
     """
-    is_reset, known = shared <= current, [IdSet.parse(text) for text in saved]
-    is_known = any(current & machine.cpus in (one & machine.cpus, one & shared) for one in known)
+    is_reset, known = steady <= current, [IdSet.parse(text) for text in saved]
+    is_known = any(current & steady == one & steady for one in known)
     if is_known or (known and is_reset):
         return Masks(known[0], current, known[-1])
     original, of_its_nodes = current, machine.cpus_of(machine.nodes_of(current))
     if is_reset:
         original = machine.cpus | machine.offline
-    elif of_its_nodes & shared == current:  # first seen while a partition has the rest
-        original = current | of_its_nodes
+    elif current & steady and of_its_nodes & steady == current & steady:
+        original = current | of_its_nodes  # first seen while a partition has the rest
     return Masks(original, current, original)
 
 
 def _read(scene: Scene) -> dict[int, Masks]:
-    saved, shared = scene.saved.get(SECTION), cgroups.effective("/", "cpus", scene.host.tree)
-    masks = cache(partial(_masks, scene.machine, shared))  # hundreds of threads have a few masks
+    tree, saved = scene.host.tree, scene.saved.get(SECTION)
+    steady = scene.machine.cpus & cgroups.effective("/", "cpus", tree)
+    by_mask = _by_mask(scene)
+    steady &= cgroups.effective("/", "cpus", tree)
+    masks = cache(partial(_masks, scene.machine, steady))  # hundreds of threads have a few masks
     return {
         thread: masks(mask, tuple(saved.get(str(thread), ())))
-        for mask, threads in _by_mask(scene).items()
+        for mask, threads in by_mask.items()
         for thread in threads
     }
 
