@@ -77,6 +77,19 @@ def test_a_hand_pin_is_judged_with_no_ledger_and_its_company_is_only_reported(ho
 
 
 @pytest.mark.slow
+def test_a_placed_target_is_held_to_its_grant_even_without_root(host):
+    host.run(f"mkdir {CGROUPS}/test-placed")
+    pid = host.spawn("p")
+    host.run(f"echo {pid} > {CGROUPS}/test-placed/cgroup.procs")
+    host.numapin(f"place p --cgroup /test-placed --cpus 2 --near {PF}")
+    host.run(f"echo 14-15 > {CGROUPS}/test-placed/cpuset.cpus")
+    for user in ("root", "nobody"):
+        command = f"runuser -u {user} -- numapin verify --cgroup /test-placed --for 0 --json"
+        (report,) = host.run(command, check=False).json()["workloads"]
+        assert (report["name"], report["verdict"]) == ("p", "failed")
+
+
+@pytest.mark.slow
 def test_a_container_and_a_cgroup_can_be_named(host):
     try:
         host.run("""podman run -d --name c --network none --cpuset-cpus 10 --cpuset-mems 0 \

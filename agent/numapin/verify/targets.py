@@ -13,7 +13,6 @@ from numapin.host.seam import Host
 from numapin.host.tree import LIVE
 from numapin.host.units import unit_of
 from numapin.integrations.oci import engines
-from numapin.ledger.labels import labelled_claim
 from numapin.lifecycle.preview import plan
 from numapin.lifecycle.view import View
 from numapin.model.errors import BadInput, NumapinError, quoted
@@ -79,10 +78,12 @@ def of_pid(host: Host, pid: int) -> Target:
 
 
 def placed_as(view: View, target: Target) -> str | None:
-    """The name of its grant, if it is all of a placed workload. Only root sees a label."""
-    claim = None if target.only else labelled_claim(view.host.tree, target.cgroup)
-    is_of_this_ledger = claim and any(one.cgroup == target.cgroup for one in view.recorded_claims)
-    return claim.name if claim and is_of_this_ledger else None
+    """The name of its grant, if it is all of a placed workload."""
+    if target.only:
+        return None
+    ids = (0, cgroups.id_of(target.cgroup, view.host.tree))
+    there = (one for one in view.recorded_claims if one.in_force and one.cgroup == target.cgroup)
+    return next((one.name for one in there if one.cgroup_id in ids), None)
 
 
 def _pinned_cpus(masks: Sequence[IdSet], machine: Machine) -> IdSet:
