@@ -63,6 +63,7 @@ def with_ranks(machine: Machine, placement: Placement) -> Placement:
     fewest, most = min(len(rank.cpus) for rank in ranks), max(len(rank.cpus) for rank in ranks)
     if placement.exclusive and fewest and most > fewest + 1:
         notes.append(
-            f"its ranks have from {fewest} to {most} CPUs: each node's are split by itself"
+            f"its ranks have from {fewest} to {most} CPUs, "
+            "because each rank gets CPUs only from its own node"
         )
     return placement._replace(ranks=tuple(ranks), notes=(*placement.notes, *notes))
