@@ -142,14 +142,16 @@ def test_an_adopted_unit_is_wide_again_after_release(host):
 
 def test_a_plain_cgroup_is_adopted_directly(host):
     host.run(f"mkdir {CGROUPS}/test-plain")
-    pid = host.spawn("p")
+    pid, neighbour = host.spawn("p"), host.spawn("neighbour", prefix="taskset -c 2,3")
     everything = host.mask(pid)
     host.run(f"echo {pid} > {CGROUPS}/test-plain/cgroup.procs")
     placed = host.numapin(f"place p --cgroup {CGROUPS}/test-plain --cpus 2")
     assert placed["partition"] == "root" and host.mask(pid) == IdSet.parse(placed["cpus"])
     assert "overlaps" in host.numapin("place q --cgroup /test-plain --cpus 1", status=1)["error"]
-    host.numapin("release p")
-    assert host.mask(pid) == everything == host.mask(1)
+    host.run("systemctl daemon-reload")
+    assert host.mask(pid) == IdSet.parse(placed["cpus"])
+    host.run("numapin release p; systemctl daemon-reload; ! ls -d /sys/fs/cgroup/numapin_keep*")
+    assert host.mask(pid) == everything == host.mask(1) and str(host.mask(neighbour)) == "2-3"
 
 
 @clean
@@ -187,7 +189,6 @@ def test_a_tuned_host_that_confines_its_services_works_as_it_is(host):
 
 @pytest.mark.shapes("debian12")
 def test_a_neighbours_pin_outlasts_a_declared_unit_on_a_kernel_that_forgets_masks(host):
-    host.run("systemctl daemon-reload")  # turns off a controller that a plain cgroup has left on
     neighbour = host.spawn("neighbour", prefix="taskset -c 2,3")
     declare(host, "u", 'unit = "test-u"\ncpus = 2')
     steps = (

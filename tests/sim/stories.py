@@ -114,6 +114,7 @@ def a_unit_that_is_pinned_elsewhere(server):
 
 @story("6.12", "6.1 without systemd")
 def a_plain_cgroup(server):
+    server.host.cgroups.get("/").enabled.discard("cpuset")  # as until a unit wants it
     server.host.spawn("/plain")
     return lambda: server.command("place w --cgroup /plain --cpus 2"), release(server)
 

@@ -126,6 +126,9 @@ class Systemd:
         self.activate(unit := self.load(name, parent, transient=True, **settings))
         return unit
 
+    def start_slice(self, unit, settings):
+        self._start(unit, "", settings)
+
     def start_around(self, pids, cgroup, settings, owner):
         parent, _, name = cgroup.rpartition("/")
         if name.endswith(".slice"):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import groupby
 
+from numapin.enforce.controller import Controller
 from numapin.enforce.cpu_power import CpuPower
 from numapin.enforce.cpuset import Cpuset
 from numapin.enforce.devices import Devices
@@ -34,6 +35,7 @@ EFFECTS: tuple[Effect, ...] = (
     HugepagePools(),
     Return(),
     Scope(),
+    Controller(),
     Cpuset(),
     # Restored before the cpuset, whose end may make systemd turn the controller off. Linux 6.12
     # can then leave the threads of a cgroup with the mask that its list last gave them.

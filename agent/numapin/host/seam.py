@@ -83,6 +83,9 @@ class Units(Protocol):
 
     def remove_drop_ins(self, unit: str, files: Iterable[str]) -> None: ...
 
+    def start_slice(self, unit: str, settings: Mapping[str, str]) -> None:
+        """At the top, and empty."""
+
     def start_around(
         self, pids: Sequence[int], cgroup: str, settings: Mapping[str, str], owner: str | None
     ) -> None:

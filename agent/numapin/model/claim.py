@@ -127,7 +127,7 @@ def cpus_in_force(claims: Iterable[Claim]) -> IdSet:
     return exclusive_cpus(claim for claim in claims if claim.in_force)
 
 
-def own_slice(kind: Literal["run", "unit"], name: str) -> str:
+def own_slice(kind: Literal["run", "unit", "keep"], name: str) -> str:
     """Top-level, so that even an old kernel can make it a partition. A dash would nest it."""
     stem = re.sub(r"[^A-Za-z0-9_.]", lambda found: f"\\x{ord(found[0]):02x}", name)
     return f"numapin_{kind}_{stem}.slice"

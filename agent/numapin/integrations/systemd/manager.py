@@ -193,6 +193,9 @@ class Systemd:
             taken["TimeoutStopUSec"] = self._variant(owner, "TimeoutStopUSec")
         return [(name, variant) for name, variant in taken.items() if variant[1]]
 
+    def start_slice(self, unit: str, settings: Mapping[str, str]) -> None:
+        self._start(unit, settings)
+
     def start_around(
         self, pids: Sequence[int], cgroup: str, settings: Mapping[str, str], owner: str | None
     ) -> None:
