@@ -13,7 +13,7 @@ PART_lived-in := -m slow -k "lived-in and not test_packages"
 PART_two-node := -m slow -k "two-node and not test_soak and not test_packages"
 PART_packages := tests/lab/test_packages.py -k "not lived-in"
 PART_purge := tests/lab/test_packages.py -k lived-in
-PART_soak := tests/lab/test_soak.py
+PART_soak := tests/lab/test_soak.py -rP
 
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c

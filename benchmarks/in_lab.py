@@ -259,7 +259,7 @@ PARTS = {
     "counting": (probe_costs,),
     "counting-docker": (docker,),
     "eight-node": (admission,),
-    "ten-node": (claims, cycles),
+    "ten-node": (cycles, claims),  # in this order, so that nobody waits for 1,000 releases
 }
 
 if __name__ == "__main__":
@@ -270,5 +270,5 @@ if __name__ == "__main__":
         if parts := [part for part in parts if part.__name__ in chosen or not chosen]:
             with Host(SHAPES[shape]).running() as guest:
                 for part in parts:
-                    part(guest, *chosen.get(part.__name__, ()))
                     guest.clean()
+                    part(guest, *chosen.get(part.__name__, ()))
