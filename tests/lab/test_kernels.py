@@ -60,6 +60,9 @@ def test_an_adopted_unit_is_fenced_and_its_remote_memory_is_found(host, shape):
 
     host.run(f"""systemctl set-property --runtime test-a AllowedMemoryNodes=0,{placed["mems"]}
         rm /run/test/a; kill -USR1 {pid}; until [ -s /run/test/a ]; do sleep 0.1; done""")
+    if host.shape.is_arm:  # the emulator's TLB can grow to hold every page, and they then look cold
+        flush = f"while echo 4 > /proc/{pid}/clear_refs; do sleep 0.1; done"
+        host.run(f"systemd-run -q --unit test-flush sh -c '{flush}'")
     access = (report := host.verify("a", seconds=4)["a"])["access"]
     assert report.failed.keys() >= {"cpuset", "memory"}
     if words := NO_ACCESSED_BITS.get(shape):
