@@ -37,8 +37,9 @@ def _by_mask(scene: Scene) -> dict[IdSet, list[int]]:
 def _masks(machine: Machine, steady: IdSet, current: IdSet, saved: Sequence[str]) -> Masks:
     """A mask that is neither ours nor the kernel's doing is a new original.
 
-    The kernel adds and removes CPUs as partitions and CPUs come and go, so masks are compared
-    only on the `steady` ones, which were online and shared all the time that we looked.
+    From Linux 6.2 on, the kernel resets a mask that was once set to its part of the shared CPUs.
+    Hotplug changes masks too, so they are compared only on the `steady` CPUs, which were online
+    and shared all the time that we looked.
     """
     is_reset, known = steady <= current, [IdSet.parse(text) for text in saved]
     is_known = any(current & steady == one & steady for one in known)
